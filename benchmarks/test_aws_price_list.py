@@ -35,12 +35,12 @@ RESERVED = [
 OURS = """
 from collections import Counter
 from pathlib import Path
-from fetchers.aws import price_list
+from fetchers.aws import price_list, thinning
 from fetchers.aws.offers import OfferBuilder, Region
 start = time.perf_counter()
 kept = Path(sys.argv[1] + ".gz")
-with open(sys.argv[1], "rb", buffering=1 << 20) as source:
-    price_list.thin(source, kept)
+with open(sys.argv[1], "rb") as source:
+    thinning.thin(source, kept)
 price_list.read(kept, "us-east-1", Counter())
 listed = price_list.read(kept, "us-east-1", Counter())
 offers = OfferBuilder({}, Counter()).offers(Region("us-east-1", listed))
@@ -100,7 +100,7 @@ def test_a_large_price_list(benchmark, table, process, regional_file):
 
     for code in ("import fetchers.aws", "import pandas"):  # compiles their bytecode
         process(sys.executable, "-c", code)
-    ours, pandas = in_turns(benchmark, range(3), run(OURS), (run(PANDAS), 1))
+    ours, pandas = in_turns(benchmark, range(5), run(OURS), (run(PANDAS), 1))
     assert [int(it.answers[0]["output"]) for it in (ours, pandas)] == [3 * types, rows]
     work = "Parse a 500 MB AWS price list"
     table.faster(work, ours, "pandas", pandas, at_least=3)

@@ -16,11 +16,11 @@ from cloud_apis.environment import endpoint
 from cloud_apis.errors import BadReplyError, CloudError, CredentialsError
 from cloud_apis.rest import RestClient
 from fetchers.aws import price_list, replies, spot
+from fetchers.aws.thinning import thin
 from fetchers.base import SHAPE_ERRORS, Download, Options
 
 OFFERS_PATH = "/offers/v1.0/aws/AmazonEC2/current"
 _THREADS = 4
-_BUFFER_BYTES = 1 << 20
 _WITHOUT_ZONES = "public prices only, without zones"
 
 
@@ -147,7 +147,7 @@ def _price_list(client: RestClient, download: Download, region: str) -> int:
     def keep(response: requests.Response) -> int:
         response.raw.decode_content = True
         response.raw.auto_close = False  # or the buffer's last read would find it closed
-        return price_list.thin(io.BufferedReader(response.raw, _BUFFER_BYTES), path)
+        return thin(io.BufferedReader(response.raw), path)
 
     dropped = client.read("GET", f"{OFFERS_PATH}/{region}/index.csv", keep)
     # Read here too, so that a bad file fails its region and not the whole refresh.

@@ -1,4 +1,4 @@
-"""A region's bulk price list: thinning it as it arrives, and reading Linux prices from it."""
+"""Reading Linux prices from a region's thinned price list."""
 
 import csv
 import gzip
@@ -6,12 +6,11 @@ import math
 import re
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow
 import pyarrow.csv
@@ -21,10 +20,8 @@ from catalog.errors import InputError
 from catalog.schema import HOURS_PER_MONTH
 from catalog.store import checksum
 from cloud_apis.errors import BadReplyError
+from fetchers.aws.thinning import read_header
 
-_MAX_PREAMBLE_LINES = 20
-_BATCH_LINES = 128
-_MAX_HEADER_BYTES = 100_000
 _TERMS = {"1yr": ("commit_1y", 1), "3yr": ("commit_3y", 3)}
 _UNITS = {"hrs": "hourly", "hours": "hourly", "quantity": "upfront"}
 # The least paid upfront first, each with the parts that its price must have.
@@ -78,55 +75,13 @@ class PriceList:
     products: dict[str, Row] = field(default_factory=dict)  # one row of each type
 
 
-def thin(source: IO[bytes], path: Path) -> int:
-    """Copy the lines that may price a plain Linux machine, and return how many others there were.
-
-    Most of a file is other products. Testing bytes spares parsing them and keeping them;
-    `read` applies the exact rule to what is left.
-    """
-    dropped = 0
-    with gzip.open(path, "wb", compresslevel=1) as kept:
-        header = last = _header(source, kept.write)
-        while batch := list(islice(source, _BATCH_LINES)):
-            # The first test settles most lines, and `find` is far quicker than `in`.
-            lines = [
-                line
-                for line in batch
-                if line.find(b"RunInstances:0") < 0
-                and line.find(b"convertible") < 0
-                and line.find(b"Shared") >= 0
-                and line.find(b"Used") >= 0
-                and line.find(b"Linux") >= 0
-            ]
-            if lines:
-                kept.write(b"".join(lines))
-            dropped, last = dropped + len(batch) - len(lines), batch[-1]
-    if _width(last) != _width(header):
-        raise BadReplyError("The AWS price list ends in the middle of a row. Try again later.")
-    return dropped
-
-
-def _header(source: IO[bytes] | gzip.GzipFile, copy: Callable[[bytes], object] = len) -> bytes:
-    """Read up to and including the line of column names."""
-    for _ in range(_MAX_PREAMBLE_LINES):
-        copy(line := source.readline(_MAX_HEADER_BYTES))
-        if b"TermType" in line:
-            return line
-    raise BadReplyError("The AWS price list is not CSV; a proxy may be in the way.")
-
-
-def _width(line: bytes) -> int:
-    try:
-        return len(next(csv.reader([line.decode(errors="replace")], strict=True)))
-    except csv.Error:
-        return 0
-
-
 def _rows(path: Path) -> Iterator[Row]:
     try:
         with gzip.open(path) as file:
-            header = next(csv.reader([_header(file).decode(errors="replace")]))
-            body = file.read().decode(errors="replace").encode()
+            header = next(csv.reader([read_header(file).decode(errors="replace")]))
+            body = file.read()
+        if not body.isascii():
+            body = body.decode(errors="replace").encode()
         names = [re.sub(r"[^a-z]", "", name.lower()) for name in header]
         if missing := set(Row._fields) - set(names) - set(Row._field_defaults):
             raise BadReplyError(
@@ -148,7 +103,8 @@ def _rows(path: Path) -> Iterator[Row]:
         raise BadReplyError("The AWS price list has a broken row. Try again later.") from None
     except (OSError, EOFError, zlib.error):
         raise InputError(f"{path} is missing or damaged. Save the replies again.") from None
-    return map(Row, *([cell or "" for cell in column.to_pylist()] for column in table.columns))
+    columns = (it.to_pylist() if not it.null_count else [""] * len(it) for it in table.columns)
+    return map(Row._make, zip(*columns, strict=True))
 
 
 def _is_plain_linux(row: Row) -> bool:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cloud_apis.errors import BadReplyError
-from fetchers.aws import price_list, spot
+from fetchers.aws import price_list, spot, thinning
 from fetchers.aws.machines import described_hardware, hardware_of
 from scripts.replays.aws import bulk_file
 
@@ -40,7 +40,7 @@ def read(tmp_path):
     def read(rows, skipped=None):
         skipped = Counter() if skipped is None else skipped
         data = rows if isinstance(rows, bytes) else bulk_file("us-east-1", rows)
-        skipped["thinned"] = price_list.thin(io.BytesIO(data), tmp_path / "kept")
+        skipped["thinned"] = thinning.thin(io.BytesIO(data), tmp_path / "kept")
         return price_list.read(tmp_path / "kept", "us-east-1", skipped)
 
     return read
@@ -179,13 +179,3 @@ def test_a_band_gives_its_midpoint_and_the_open_one_its_floor(label, rate):
         "spot_advisor": {"r": {"Linux": {"t": {"r": 3}}, "Windows": {"u": {"r": 3}}}},
     }
     assert spot.interruption_bands(advisor) == {("r", "t"): (label, rate)}
-
-
-@pytest.mark.parametrize("batch_lines", [1, 5, 12, 100])
-def test_the_result_does_not_depend_on_where_batches_end(tmp_path, monkeypatch, batch_lines):
-    rows = [{"Instance Type": f"t{n}.large", "PricePerUnit": f"{n + 1}"} for n in range(9)]
-    data = bulk_file("us-east-1", [*rows, BLOCK, {"operation": "RunInstances:0002"}, *rows[:1]])
-    monkeypatch.setattr(price_list, "_BATCH_LINES", batch_lines)
-    assert price_list.thin(io.BytesIO(data.rstrip()), tmp_path / "kept") == 1
-    prices = price_list.read(tmp_path / "kept", "us-east-1", Counter()).prices
-    assert [prices[f"t{n}.large"]["on_demand"].hourly for n in range(9)] == list(range(1, 10))

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from catalog.machines import machine_table
-from fetchers.aws import AwsFetcher, price_list, spot
+from fetchers.aws import AwsFetcher, price_list, spot, thinning
 from fetchers.aws.machines import described_hardware
 from fetchers.base import Options
 from fetchers.runner import run_fetcher
@@ -24,7 +24,7 @@ def recordings(reference_data):
 
 
 def read(data, region, folder):
-    price_list.thin(io.BytesIO(data), folder / "kept")
+    thinning.thin(io.BytesIO(data), folder / "kept")
     return price_list.read(folder / "kept", region, Counter()).prices
 
 
