@@ -16,7 +16,8 @@ from catalog.searching import TIE_BREAK, check_names, checked_clouds, warn_if_ab
 from catalog.sql_text import all_of, any_of, literal, matches, one_of
 from optimizer.blocklist import Block
 from optimizer.constraints import Request, is_aws_zone_name, no_offers_error
-from optimizer.costs import boot_disk, hourly_hazard
+from optimizer.disks import boot_disk
+from optimizer.interruptions import hourly_hazard
 from optimizer.jobs import Task
 from optimizer.resources import Resources, split_infra
 from optimizer.transfer import Place

@@ -7,7 +7,7 @@ from catalog.errors import InputError, did_you_mean
 from catalog.request_syntax import parse_accelerator
 from catalog.schema import Offer
 from optimizer.candidates import Candidate, Candidates, Finder
-from optimizer.costs import expected_hours
+from optimizer.interruptions import expected_hours
 from optimizer.jobs import Job, Task
 from optimizer.plans import Cost, Placement
 from optimizer.problem import Edge, Floats, Options, Problem

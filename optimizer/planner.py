@@ -16,8 +16,8 @@ from optimizer.blocklist import Block, Blocked
 from optimizer.candidates import Finder, check_exclusion
 from optimizer.constraints import NoPlanError, cents_up
 from optimizer.costing import Costing, runs_in_sequence
-from optimizer.costs import ASSUMED_MONTHLY_INTERRUPTION
 from optimizer.integer_program import OutOfTimeError
+from optimizer.interruptions import ASSUMED_MONTHLY_INTERRUPTION
 from optimizer.job_files import load_job
 from optimizer.jobs import Job, Task
 from optimizer.plans import Placement, Plan, TaskPlan

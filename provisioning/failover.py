@@ -8,7 +8,7 @@ from catalog.errors import InputError, warn
 from catalog.times import iso
 from cloud_apis.errors import CapacityError, CloudError, QuotaError, Scope
 from optimizer import Placement, Plan, TaskPlan
-from optimizer.costs import boot_disk
+from optimizer.disks import boot_disk
 from provisioning import clock
 from provisioning.allowance import Allowance
 from provisioning.attempts import bring_up

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from catalog.searching import machines_text
 from optimizer import Placement
-from optimizer.costs import boot_disk
+from optimizer.disks import boot_disk
 from optimizer.resources import port_range
 from provisioning.driver import Driver, Spec
 

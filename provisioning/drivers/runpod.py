@@ -9,7 +9,7 @@ from typing import Any
 from cloud_apis.errors import CapacityError, RejectedError
 from cloud_apis.quotes import Quote, expected_shape, positive
 from cloud_apis.runpod import SERVICE, RunPodClient, credentials
-from optimizer.costs import boot_disk
+from optimizer.disks import boot_disk
 from provisioning.driver import (
     NODE,
     Abilities,

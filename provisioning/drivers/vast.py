@@ -16,7 +16,7 @@ from catalog.times import iso
 from cloud_apis.errors import CapacityError, CloudError, OutcomeUnknownError, RejectedError
 from cloud_apis.quotes import Quote, expected_shape, positive
 from cloud_apis.vast import SERVICE, VastClient, credentials, listing_quote
-from optimizer.costs import boot_disk
+from optimizer.disks import boot_disk
 from provisioning import clock
 from provisioning.driver import (
     NODE,

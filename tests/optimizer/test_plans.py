@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import catalog
 import optimizer
 from catalog.errors import InputError
-from optimizer.costs import expected_hours
+from optimizer.interruptions import expected_hours
 from optimizer.jobs import Spot
 from optimizer.transfer import Tariffs, place
 from tests.support.cli import run, run_json

@@ -9,6 +9,7 @@ from catalog.cloud_settings.azure import AzureSettings
 from catalog.config import Config
 from cloud_apis.azure import Session, list_all
 from cloud_apis.errors import CloudError, CredentialsError, NotFoundError, RejectedError
+from optimizer.disks import azure_can_boot
 from provisioning import clock
 from provisioning.driver import (
     CLUSTER_ID,
@@ -45,7 +46,6 @@ GROUP = "resource group"
 _DISK_GB = range(30, 4096)
 _MAX_LABELS = 46  # of 50 tags, four are ours
 _CONFIDENTIAL = re.compile(r"Standard_(NCC|[DE]C\d+[ae])", re.IGNORECASE)
-_TAKES_PREMIUM_DISKS = re.compile(r"Standard_(M\d|[^_]*s)", re.IGNORECASE)
 
 
 class AzureDriver(Driver):
@@ -79,7 +79,7 @@ class AzureDriver(Driver):
             return "Offerbook cannot launch azure's confidential VMs"
         if spec.disk_type is None:
             return f"an azure boot disk cannot be `disk_tier: {spec.disk_tier}`; use `best`"
-        if spec.disk_type == "Premium_LRS" and not _TAKES_PREMIUM_DISKS.match(size):
+        if not azure_can_boot(size, spec.disk_type):
             return "azure sizes with no `s` in their name take `disk_tier: medium` at most"
         if spec.disk_gb not in _DISK_GB:
             return f"on azure, `disk_size` is from {_DISK_GB[0]} to {_DISK_GB[-1]} GB"

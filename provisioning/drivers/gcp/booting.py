@@ -1,22 +1,18 @@
 """The disk and the image that a Compute Engine machine type can boot."""
 
 import re
-from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any, NamedTuple
 
 from catalog.hardware import facts
 from catalog.paths import read_fact_table
 from catalog.schema import Offer
+from optimizer.disks import HYPERDISK, HYPERDISK_IN_PLACE_OF, gcp_disk_type, gcp_series
 from provisioning.driver import Spec
 
-_HYPERDISK = "hyperdisk-balanced"
 _DISK_GB = range(10, 65537)
 _FREE_IOPS, _MOST_IOPS = 3000, 160_000
 _FREE_MIBPS, _MOST_MIBPS = 140, 2400
-# Hyperdisk costs $0.08 a GB-month, $0.005 an IOPS and $0.04 a MiB/s, and by default takes more of
-# both than were priced. These IOPS and MiB/s for each GB bring it to the rate of the priced type.
-_HYPERDISK_IN_PLACE_OF = {"pd-balanced": (2, 0.25), "pd-ssd": (10, 1.0)}
 
 _PLAIN_IMAGES = "projects/ubuntu-os-cloud/global/images/family"
 _ACCELERATOR_IMAGES = "projects/ubuntu-os-accelerator-images/global/images/family"
@@ -41,11 +37,6 @@ class Image(NamedTuple):
 _table = cache(read_fact_table)
 
 
-def _series(offer: Offer) -> dict[str, str]:
-    rows = _table("gcp_booting.csv")
-    return next(row for row in rows if fnmatchcase(offer.instance_type, row["pattern"]))
-
-
 def tpu_generation(offer: Offer) -> dict[str, str]:
     """Its row of data/gcp_tpus.csv; empty if it has none."""
     rows = _table("gcp_tpus.csv")
@@ -53,20 +44,21 @@ def tpu_generation(offer: Offer) -> dict[str, str]:
 
 
 def can_migrate(offer: Offer) -> bool:
-    return not (offer.accelerator or offer.market == "spot" or _series(offer)["migrates"] == "no")
+    must_stop = gcp_series(offer.instance_type)["migrates"] == "no"
+    return not (offer.accelerator or offer.market == "spot" or must_stop)
 
 
 def boot_disk(spec: Spec) -> dict[str, Any] | None:
-    """The priced type, else a Hyperdisk that costs the same. None if neither can boot it."""
-    bootable, priced = _series(spec.offer)["boot_disks"].split(), spec.disk_type or "pd-balanced"
-    size = {"diskSizeGb": str(spec.disk_gb)}
-    if priced in bootable:
-        return size | {"diskType": f"zones/{spec.zone}/diskTypes/{priced}"}
-    if _HYPERDISK not in bootable or priced not in _HYPERDISK_IN_PLACE_OF:
+    """None if the machine cannot boot from the priced type, or from one that costs the same."""
+    priced = spec.disk_type or "pd-balanced"
+    kind = gcp_disk_type(gcp_series(spec.offer.instance_type), priced)
+    if kind is None:
         return None
-    iops, mibps = (int(rate * spec.disk_gb) for rate in _HYPERDISK_IN_PLACE_OF[priced])
-    return size | {
-        "diskType": f"zones/{spec.zone}/diskTypes/{_HYPERDISK}",
+    disk = {"diskSizeGb": str(spec.disk_gb), "diskType": f"zones/{spec.zone}/diskTypes/{kind}"}
+    if kind != HYPERDISK:
+        return disk
+    iops, mibps = (int(rate * spec.disk_gb) for rate in HYPERDISK_IN_PLACE_OF[priced])
+    return disk | {
         "provisionedIops": str(min(_FREE_IOPS + iops, _MOST_IOPS)),
         "provisionedThroughput": str(min(_FREE_MIBPS + mibps, _MOST_MIBPS)),
     }

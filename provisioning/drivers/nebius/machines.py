@@ -1,7 +1,6 @@
 """What is asked of Nebius for one machine: its type, image, disk, first boot and firewall."""
 
 import json
-import math
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -10,13 +9,13 @@ from catalog.cloud_settings.nebius import Filesystem
 from catalog.schema import Offer
 from cloud_apis.errors import RejectedError
 from cloud_apis.nebius import Message
+from optimizer.disks import boot_disk
 from provisioning.driver import Spec
 
 USER = "ubuntu"
 MAX_PORTS = 64  # a rule takes no ranges, so each port costs a share of a rule
 _PORTS_IN_A_RULE = 8
 _ANYWHERE = ["0.0.0.0/0"]
-_DISK_STEP_GIB = {"NETWORK_SSD_IO_M3": 93}
 _FAMILY = re.compile(r"ubuntu(\d+\.\d+)-(?:driverless|cuda(\d+(?:\.\d+)*))(?:-arm64)?")
 
 
@@ -77,9 +76,8 @@ def choose_image(images: Iterable[Message], offer: Offer) -> Message:
 
 
 def disk_spec(spec: Spec) -> Message:
-    disk_type = (spec.disk_type or "network_ssd").upper()
-    step = _DISK_STEP_GIB.get(disk_type, 1)
-    return {"type": disk_type, "size_gibibytes": math.ceil(spec.disk_gb / step) * step}
+    size = boot_disk(spec.offer, spec.disk_tier).billed_gb(spec.disk_gb)
+    return {"type": (spec.disk_type or "network_ssd").upper(), "size_gibibytes": size}
 
 
 def _mount_tag(number: int) -> str:
