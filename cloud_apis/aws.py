@@ -35,10 +35,8 @@ _ROLE_VARIABLES = (
     "AWS_CONTAINER_CREDENTIALS_FULL_URI",
 )
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-_PROFILE_KEYS = frozenset(
-    {"aws_access_key_id", "role_arn", "credential_process"}
-    | {"sso_session", "sso_start_url", "login_session"}
-)
+_LOG_IN_KEYS = frozenset({"sso_session", "sso_start_url", "login_session"})
+_PROFILE_KEYS = _LOG_IN_KEYS | {"aws_access_key_id", "role_arn", "credential_process"}
 # Where log-in tools note, beside the keys in a profile, when those run out.
 _EXPIRY_KEYS = (
     "aws_session_expiration",
@@ -101,6 +99,18 @@ def _has_default_profile() -> bool:
     return False
 
 
+def _sso_expiry(profile: dict[str, Any]) -> str | None:
+    """An `sso_session`'s token is renewed until a time that only AWS knows; an older one is not."""
+    if "sso_session" in profile or "sso_start_url" not in profile:
+        return None
+    utils = import_sdk("botocore.utils", "aws")
+    tokens = utils.SSOTokenLoader(utils.JSONFileCache(os.path.expanduser("~/.aws/sso/cache")))
+    try:
+        return str(tokens(profile["sso_start_url"])["expiresAt"]).replace("UTC", "Z")
+    except _errors().BotoCoreError:
+        return None
+
+
 def _on_ec2() -> bool:
     if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true":
         return False
@@ -152,20 +162,30 @@ class Session:
             "AWS sts:GetCallerIdentity named no account; a proxy may be in the way."
         )
 
-    def is_expiring(self) -> bool:
-        """Whether the keys are temporary ones that were pasted in, and so cannot be renewed."""
-        credentials = self._boto.get_credentials()
-        is_pasted = credentials.method in ("env", "shared-credentials-file", "config-file")
-        return is_pasted and any(it.startswith("ASIA") for it in self._secrets)
+    def is_temporary(self) -> bool:
+        """Whether the keys run out unless a person steps in: pasted ones, or a log-in's."""
+        if self._boto.get_credentials().method == "env":
+            return os.environ["AWS_ACCESS_KEY_ID"].startswith("ASIA")
+        profile = self._source_profile()
+        is_pasted = profile.get("aws_access_key_id", "").startswith("ASIA")
+        return is_pasted or not _LOG_IN_KEYS.isdisjoint(profile)
+
+    def _source_profile(self) -> dict[str, Any]:
+        """The profile whose keys are used, or from which the role is assumed."""
+        core = self._boto._session
+        profiles, profile = core.full_config["profiles"], core.get_scoped_config()
+        for _ in profiles:  # a profile may name itself
+            if "role_arn" in profile:
+                profile = profiles.get(profile.get("source_profile"), profile)
+        return dict(profile)
 
     def expires_at(self) -> datetime | None:
         """When keys that cannot renew themselves run out, if their source says."""
-        method = self._boto.get_credentials().method
-        stamps = []
-        if method == "env":
+        if self._boto.get_credentials().method == "env":
             stamps = [os.environ.get("AWS_CREDENTIAL_EXPIRATION")]
-        elif method in ("shared-credentials-file", "config-file"):
-            stamps = list(map(self._boto._session.get_scoped_config().get, _EXPIRY_KEYS))
+        else:
+            profile = self._source_profile()
+            stamps = [*map(profile.get, _EXPIRY_KEYS), _sso_expiry(profile)]
         for stamp in filter(None, stamps):
             with suppress(ValueError):
                 moment = datetime.fromisoformat(stamp)

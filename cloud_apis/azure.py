@@ -14,7 +14,6 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from cloud_apis.environment import (
     RETRIES,
-    api_key,
     backoff_seconds,
     endpoint,
     import_sdk,
@@ -30,6 +29,7 @@ from cloud_apis.errors import (
     Scope,
     UnavailableError,
 )
+from cloud_apis.keys import find_key
 from cloud_apis.rest import MAX_RETRY_AFTER_SECONDS, RestClient, pages
 from cloud_apis.tokens import token_expiry
 
@@ -228,7 +228,7 @@ class Session:
     def _access_token(self) -> str:
         login = find_login()
         if login.credential_class is None:
-            return api_key("Azure", TOKEN_VARIABLE)
+            return find_key("Azure", [TOKEN_VARIABLE], {}, "run `az login`").value
         with self._renewing:
             if not self._token or self._token.expires_on < time.time() + _RENEW_SECONDS_EARLY:
                 self._token = self._new_token(login)

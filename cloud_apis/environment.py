@@ -1,11 +1,10 @@
-"""What clients take from their surroundings: SDKs, keys, endpoints and patience."""
+"""What clients take from their surroundings: SDKs, endpoints and patience."""
 
 import importlib
 import os
-from pathlib import Path
 from types import ModuleType
 
-from cloud_apis.errors import CloudError, CredentialsError, MissingSdkError
+from cloud_apis.errors import CloudError, MissingSdkError
 
 RETRIES = 4
 
@@ -23,20 +22,6 @@ def import_sdk(module: str, extra: str) -> ModuleType:
 def endpoint(name: str, default: str) -> str:
     """The service's address: $OFFERBOOK_<NAME>_ENDPOINT if set, as for a proxy or a test."""
     return os.environ.get(f"OFFERBOOK_{name.upper()}_ENDPOINT", default).rstrip("/")
-
-
-def api_key(provider: str, variable: str, *files: str) -> str:
-    """The key in an environment variable, else in the first of `files` that holds one."""
-    key = os.environ.get(variable, "").strip()
-    for path in (Path(name).expanduser() for name in files):
-        if not key and path.is_file():
-            key = path.read_text(encoding="utf-8-sig", errors="replace").strip()
-    if not key:
-        elsewhere = f", or save the key in {files[0]}" if files else ""
-        raise CredentialsError(f"No {provider} API key. Set {variable}{elsewhere}.")
-    if not (key.isascii() and key.isprintable()):  # HTTP libraries would quote it in their error
-        raise CredentialsError(f"The {provider} API key holds stray characters. Copy it again.")
-    return key
 
 
 def timeout_seconds() -> float:

@@ -15,7 +15,6 @@ import requests
 
 from cloud_apis.environment import (
     RETRIES,
-    api_key,
     backoff_seconds,
     endpoint,
     import_sdk,
@@ -30,6 +29,7 @@ from cloud_apis.errors import (
     UnavailableError,
 )
 from cloud_apis.gcp_errors import translate_error
+from cloud_apis.keys import find_key
 from cloud_apis.rest import RestClient, pages
 
 TOKEN_VARIABLE = "CLOUDSDK_AUTH_ACCESS_TOKEN"
@@ -129,7 +129,7 @@ class Session:
         """The credentials, and the project that they name."""
         # Without local evidence, google-auth would go on to probe the metadata address.
         if TOKEN_VARIABLE in find_credentials():
-            token = api_key("GCP", TOKEN_VARIABLE)
+            token = find_key("GCP", [TOKEN_VARIABLE], {}, "log in with gcloud").value
             return import_sdk("google.oauth2.credentials", "gcp").Credentials(token), None
         auth = import_sdk("google.auth", "gcp")
         try:

@@ -7,6 +7,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from cloud_apis.errors import (
     UnavailableError,
 )
 from cloud_apis.rest import RestClient, pages
+from cloud_apis.tokens import token_expiry
 
 IN_CLUSTER = "in-cluster"  # the context of a pod's own service account
 PAGE_SIZE = 500
@@ -114,7 +116,10 @@ class KubernetesClient(RestClient):
     Attributes:
         configuration: the SDK's, for what plain HTTP cannot do, such as `kubernetes.stream`.
         namespace: the context's default namespace.
+        expires_at: when a token written in the kubeconfig runs out, if it says.
     """
+
+    expires_at: datetime | None = None
 
     def __init__(self, context: str) -> None:
         self.context = context
@@ -181,6 +186,8 @@ class KubernetesClient(RestClient):
                 f"The credential plug-in of context {self.context!r} "
                 f"({user['exec'].get('command')}) failed. Install it, or log in again."
             )
+        if not (user.get("exec") or user.get("auth-provider")):  # these renew themselves
+            self.expires_at = token_expiry(str(user.get("token")))
 
     def _load_service_account(self) -> str:
         sdk = import_sdk("kubernetes.config.incluster_config", "kubernetes")

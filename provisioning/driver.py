@@ -50,6 +50,7 @@ class Spec:
     accelerator_args: dict[str, Any] = field(default_factory=dict)
     max_price: float | None = None  # the most that one node may be bid at, USD an hour
     public_key: str = ""
+    is_disk_size_set: bool = False  # false: `disk_gb` is only the default
 
     @property
     def tags(self) -> dict[str, str]:
@@ -108,6 +109,7 @@ class Identity:
     account: str
     expires_at: datetime | None = None  # only for credentials that cannot renew themselves
     exact: bool = True  # false: another `account` may still be the same owner
+    is_temporary: bool = False  # they will run out, though `expires_at` may be unknown
 
     @classmethod
     def of_key(cls, api_key: str) -> "Identity":

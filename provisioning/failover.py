@@ -16,6 +16,7 @@ from provisioning.clusters import Cluster
 from provisioning.driver import Driver, Identity, Spec
 from provisioning.errors import Failure, LaunchError
 from provisioning.specs import caveats, new_id, obstacle, spec_for, spec_text
+from provisioning.spending import spend_of
 from provisioning.workspace import Workspace
 from provisioning.zones import zones_to_try
 
@@ -111,6 +112,8 @@ class Failover:
                 return cluster
             except CloudError as error:
                 self._fail(attempt, error, was_tried=cluster is not None)
+                if cluster:  # nodes that came up in vain were billed all the same
+                    self.allowance.lose(self.task.name, spend_of(cluster).known_part)
         return None
 
     def _priced(
@@ -146,11 +149,10 @@ class Failover:
         for caveat in caveats(driver, spec):
             if self._is_news(caveat):
                 self.workspace.say(f"Note: {caveat}")
-        expiry, ends = identity.expires_at, clock.now() + placement.hours * 3600
-        if expiry and expiry.timestamp() < ends and self._is_news(driver.cloud):
+        if (risk := _expiry_risk(identity, placement.hours)) and self._is_news(driver.cloud):
             warn(
-                f"The {driver.cloud} credentials expire at {iso(expiry)}, before {self.name} is "
-                "due to finish. Renew them in time: without them it cannot be torn down."
+                f"The {driver.cloud} credentials {risk}. Renew them in time: without them "
+                f"{self.name} cannot be torn down."
             )
 
     def _is_news(self, text: str) -> bool:
@@ -199,6 +201,14 @@ class _TooDearError(CapacityError):
 
 class _TooDearNowError(_TooDearError):
     """A live price may fall again."""
+
+
+def _expiry_risk(identity: Identity, hours: float) -> str | None:
+    expiry = identity.expires_at
+    if expiry is None:
+        return "are temporary, and do not say when they expire" if identity.is_temporary else None
+    is_too_soon = expiry.timestamp() < clock.now() + hours * 3600
+    return f"expire at {iso(expiry)}, before the task is due to finish" if is_too_soon else None
 
 
 def _may_pass(error: CloudError) -> bool:

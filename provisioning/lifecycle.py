@@ -1,6 +1,5 @@
 """`stop`, `start` and `down`."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -86,19 +85,19 @@ def _stop_nodes(
         # Providers refuse to stop a machine that is still starting.
         due = [it for it in nodes if it.state not in (State.PENDING, State.STOPPING)]
         due = [it for it in due if next_ask.get(it.id, 0) <= clock.now()]
-        _each(due, lambda it: driver.stop(cluster.spec, it))
+        _ask_to_stop(driver, cluster.spec, due)
         # The request may have been lost, and a second one does no harm.
         next_ask |= {node.id: clock.now() + _STOP_AGAIN_SECONDS for node in due}
     raise CloudError(f"not stopped after {STOP_SECONDS // 60} minutes")
 
 
-def _each(nodes: list[Resource], change: Callable[[Resource], None]) -> None:
+def _ask_to_stop(driver: Driver, spec: Spec, nodes: list[Resource]) -> None:
     """One node's failure must not leave the others running."""
     errors = []
     for node in nodes:
         try:
             with suppress(OutcomeUnknownError):
-                change(node)
+                driver.stop(spec, node)
         except CloudError as error:
             errors.append(error)
     if errors:
@@ -167,21 +166,19 @@ def _adopt(workspace: Workspace, cluster_id: str, clouds: list[str]) -> str:
         raise InputError(f"No orphan {cluster_id} was found.{unsearched}")
     # A node knows its zone, which a firewall rule may not.
     cloud, placed = max(found, key=lambda it: (bool(it[1].zone), bool(it[1].region)))
-    nodes = sum(it.resource.kind == NODE for _, it in found)
-    offer = Offer(cloud, "unknown", region=placed.region)
-    cluster = Cluster(
-        Spec(cluster_id, cluster_id, offer, placed.zone, num_nodes=max(nodes, 1)),
-        account=workspace.identity(cloud, placed.region).account,
-        launch_id=cluster_id,
-        launched_at=clock.now(),
-        status=Status.UNKNOWN,
-    )
-    for past in workspace.database.clusters(ended_too=True):
-        if past.spec.id == cluster_id:  # its record is replaced, and its cost must not be lost
-            usage = past.usage[:-1] if past.status is Status.PURGED else past.usage
-            spec = replace(past.spec, name=cluster_id)
-            cluster = replace(past, spec=spec, account=cluster.account, known=[], usage=usage)
-            cluster.status, cluster.ended_at = Status.UNKNOWN, None
+    account = workspace.identity(cloud, placed.region).account
+    stored = workspace.database.clusters(ended_too=True)
+    if past := next((it for it in stored if it.spec.id == cluster_id), None):
+        # Its record is replaced, and its cost must not be lost.
+        usage = past.usage[:-1] if past.status is Status.PURGED else past.usage
+        spec = replace(past.spec, name=cluster_id)
+        cluster = replace(past, spec=spec, account=account, known=[], usage=usage, ended_at=None)
+    else:
+        nodes = sum(it.resource.kind == NODE for _, it in found)
+        offer = Offer(cloud, "unknown", region=placed.region)
+        spec = Spec(cluster_id, cluster_id, offer, placed.zone, num_nodes=max(nodes, 1))
+        cluster = Cluster(spec, account, launch_id=cluster_id, launched_at=clock.now())
+    cluster.status = Status.UNKNOWN
     for _, tagged in found:
         cluster.note(tagged.resource, clock.now()).seen = True
     workspace.database.save(cluster, "adopted as an orphan")

@@ -29,6 +29,7 @@ def spec_for(name: str, placement: Placement) -> Spec:
         zone=offer.zone,
         num_nodes=placement.num_nodes,
         disk_gb=math.ceil(wanted.disk_gb),
+        is_disk_size_set=bool(wanted.disk_size),
         disk_tier=None if wanted.disk_tier == "none" else wanted.disk_tier,
         disk_type=boot_disk(offer, wanted.disk_tier).type,
         image_id=image,

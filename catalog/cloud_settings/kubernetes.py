@@ -1,5 +1,7 @@
 """The `clouds.kubernetes` section of config.yaml."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from catalog.yaml_files import Model
@@ -14,5 +16,6 @@ class KubernetesSettings(Model):
     image_pull_secrets: list[str] = Field(default_factory=list)
     service_account: str | None = None  # without one, a pod gets no token
     gpu_runtime_class: str | None = None  # for pods with a device
+    service_type: Literal["LoadBalancer", "NodePort", "ClusterIP"] = "LoadBalancer"  # for `ports`
     apparmor_unconfined: bool = True
     stuck_seconds: float = Field(default=15, ge=0, le=600)  # with no node, or no image

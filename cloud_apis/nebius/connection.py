@@ -14,7 +14,6 @@ from typing import Any, Self
 
 from cloud_apis.environment import (
     RETRIES,
-    api_key,
     backoff_seconds,
     endpoint,
     import_sdk,
@@ -27,6 +26,7 @@ from cloud_apis.errors import (
     OutcomeUnknownError,
     UnavailableError,
 )
+from cloud_apis.keys import find_key
 from cloud_apis.nebius.errors import INTERRUPTED, translate
 from cloud_apis.nebius.messages import Message, as_dict, client_class, message_classes, readable
 from cloud_apis.rest import pages
@@ -72,6 +72,11 @@ class Connection:
         import_sdk("nebius", "nebius")
         return f"service account key {self._key_file}" if self._key_file else "IAM token"
 
+    @property
+    def uses_token(self) -> bool:
+        """A token lasts some hours and does not say how many; a key renews its own."""
+        return not self._key_file
+
     def _credentials(self) -> Any:
         if self._key_file:
             readers = import_sdk("nebius.base.service_account.credentials_file", "nebius")
@@ -87,7 +92,8 @@ class Connection:
                 f"No Nebius credentials. Save a service account's key as {KEY_FILE}, or set "
                 f"{TOKEN_VARIABLE} to the output of `nebius iam get-access-token`."
             )
-        self._token = api_key("Nebius", TOKEN_VARIABLE, TOKEN_FILE)
+        advice = f"save the output of `nebius iam get-access-token` in {TOKEN_FILE}"
+        self._token = find_key("Nebius", [TOKEN_VARIABLE], {TOKEN_FILE: str.strip}, advice).value
         return self._token
 
     def fingerprint(self) -> tuple[object, ...]:

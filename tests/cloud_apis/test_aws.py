@@ -1,5 +1,8 @@
+import hashlib
+import json
 import os
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import parse_qsl
 
@@ -93,6 +96,52 @@ def test_a_damaged_credentials_file_is_reported_without_quoting_it():
     with pytest.raises(errors.CredentialsError, match="Cannot load the default") as caught:
         aws.Session().client("ec2")
     assert SECRET not in str(caught.value)
+
+
+SSO_ROLE = "sso_account_id = 1\nsso_role_name = r\n"
+SSO_PORTAL = "sso_start_url = https://portal.invalid\nsso_region = us-east-1\n"
+SESSION = f"{SSO_ROLE}sso_session = work\n[sso-session work]\n{SSO_PORTAL}"
+ROLE = "role_arn = arn:aws:iam::123456789012:role/r\nsource_profile = base\n[profile base]\n"
+KEYS = "aws_secret_access_key = x\naws_access_key_id = "
+END = datetime(2099, 1, 1, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("assumed", ["", ROLE], ids=["direct", "assumed"])
+@pytest.mark.parametrize(
+    ("profile", "is_temporary", "expiry"),
+    [
+        (f"{KEYS}AKIAX", False, None),
+        (f"{KEYS}ASIAX", True, None),
+        (f"{KEYS}ASIAX\nexpiration = 2099-01-01", True, END),
+        (SSO_ROLE + SSO_PORTAL, True, END),
+        (SESSION, True, None),
+    ],
+    ids=["lasting", "pasted", "dated", "sso_start_url", "sso_session"],
+)
+def test_a_profile_lasts_as_long_as_its_source(monkeypatch, assumed, profile, is_temporary, expiry):
+    write_aws_file("config", f"[default]\nregion = us-east-1\n{assumed}{profile}\n")
+    cache = Path(os.environ["HOME"], ".aws", "sso", "cache")
+    cache.mkdir(parents=True)
+    # The SDK fixes these folders as it is imported.
+    monkeypatch.setattr("botocore.credentials.SSOProvider._SSO_TOKEN_CACHE_DIR", str(cache))
+    monkeypatch.setattr("botocore.tokens.SSOTokenProvider._SSO_TOKEN_CACHE_DIR", str(cache))
+    for name in (b"work", b"https://portal.invalid"):
+        token = {"accessToken": TOKEN, "expiresAt": "2099-01-01T00:00:00UTC"}
+        (cache / f"{hashlib.sha1(name).hexdigest()}.json").write_text(json.dumps(token))
+
+    def issue_keys(request):
+        keys = {"AccessKeyId": "ASIAY", "SecretAccessKey": SECRET, "SessionToken": TOKEN}
+        if request.method == "GET":
+            found = {name[0].lower() + name[1:]: it for name, it in keys.items()}
+            return {"roleCredentials": found | {"expiration": int(END.timestamp() * 1000)}}
+        fields = "".join(f"<{k}>{v}</{k}>" for k, v in (keys | {"Expiration": END}).items())
+        result = f"<AssumeRoleResult><Credentials>{fields}</Credentials></AssumeRoleResult>"
+        return Reply(f"<R>{result}</R>")
+
+    with serve(issue_keys) as url:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+        session = aws.Session()
+        assert (session.is_temporary(), session.expires_at()) == (is_temporary, expiry)
 
 
 def test_a_missing_profile_is_named():

@@ -1,7 +1,8 @@
 import pytest
 
 from cloud_apis import errors
-from cloud_apis.environment import RETRIES, api_key
+from cloud_apis.environment import RETRIES
+from cloud_apis.keys import find_key
 from cloud_apis.rest import RestClient, pages
 from scripts.loopback import Reply, serve
 
@@ -63,5 +64,5 @@ def test_paging_passes_empty_pages_and_refuses_loops():
 def test_a_key_with_a_line_break_is_refused_unquoted(monkeypatch):
     monkeypatch.setenv("ACME_KEY", "hunter2\nsecret")
     with pytest.raises(errors.CredentialsError, match="stray") as caught:
-        api_key("acme", "ACME_KEY")
+        find_key("acme", ["ACME_KEY"], {}, "ask for one")
     assert "hunter2" not in str(caught.value)

@@ -303,7 +303,7 @@ def test_temporary_credentials_are_warned_of_and_stay_secret(world, monkeypatch,
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "ASIAEXAMPLE")
     monkeypatch.setenv("AWS_SESSION_TOKEN", "secret-session-token")
     with pytest.warns(OfferbookWarning, match="do not say when they expire"):
-        create(world)
+        provisioning.down(launch(world).name)
     soon = datetime.now(UTC).replace(microsecond=0) + timedelta(minutes=40)
     monkeypatch.setenv("AWS_CREDENTIAL_EXPIRATION", soon.isoformat())
     answer(world, "RunInstances", refusal(400, "Odd", "Bad secret-session-token"))

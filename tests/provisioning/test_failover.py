@@ -1,3 +1,4 @@
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -127,6 +128,24 @@ def test_the_live_price_and_stock_decide(toy, live, limits, region):
     assert cluster.hourly_price == (live.price if region == "north" else 2.0)
 
 
+@pytest.mark.parametrize(("budget", "regions"), [(2.1, ["north"]), (2.5, ["north", "south"])])
+def test_what_a_failed_attempt_cost_comes_out_of_the_budget(toy, budget, regions):
+    look = toy.driver._look
+
+    def hang_in_the_north(driver):
+        found = look(driver)
+        for node in toy.nodes():
+            if node.spec.offer.region == "north" and node.resource.state is State.RUNNING:
+                toy.change(node.resource, hosts=())
+        return found
+
+    toy.driver._look = hang_in_the_north
+    with suppress(LaunchError):
+        launch(job={"budget": budget})
+    assert [region for region, _ in tried(toy)] == regions
+    assert provisioning.cost()[0].compute == pytest.approx(0.25, abs=0.02)
+
+
 def test_a_discount_turns_the_cap_into_a_bid_in_list_prices(toy, home):
     (home / "config.yaml").write_text("prices: {discounts: [{cloud: toy, percent: 50}]}")
     cluster = launch(max_hourly_cost=0.75)
@@ -189,6 +208,14 @@ def test_credentials_that_expire_too_soon_are_warned_of(toy):
     launch("short", {"hours": 1})
     with pytest.warns(OfferbookWarning, match="credentials expire"):
         launch("long", {"hours": 3})
+
+
+def test_temporary_credentials_are_warned_of_unless_they_are_known_to_last(toy):
+    toy.identity = Identity("team", now() + timedelta(hours=2), is_temporary=True)
+    launch("known")
+    toy.identity = Identity("team", is_temporary=True)
+    with pytest.warns(OfferbookWarning, match="do not say when they expire"):
+        launch("unknown")
 
 
 def test_a_name_in_use_is_refused(toy):

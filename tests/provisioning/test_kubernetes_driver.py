@@ -8,6 +8,7 @@ import pytest
 
 import provisioning
 from catalog.config import Config
+from catalog.errors import OfferbookWarning
 from cloud_apis import kubernetes as api
 from cloud_apis.errors import CapacityError, CredentialsError, RejectedError, Scope
 from provisioning import LaunchError, Status, WrongAccountError
@@ -49,7 +50,7 @@ class TestKubernetesDriver(FaultSuite):
 
 def launch(world, num_nodes=1, name="demo", **resources):
     stock(world.every_offer())
-    plan = plan_on(world, num_nodes, **{"accelerators": "H100:1"} | resources)
+    plan = plan_on(world, num_nodes, **{"accelerators": "H100:1", "ports": None} | resources)
     return provisioning.launch(plan, name)
 
 
@@ -92,6 +93,65 @@ def test_a_pod_asks_for_what_was_priced(world):
         "offerbook-rank": "1",
     }
     assert [it.private_address for it in cluster.hosts] == [it["status"]["podIP"] for it in pods]
+
+
+@pytest.mark.parametrize("kind", [None, "NodePort", "ClusterIP"])
+def test_ports_open_on_the_first_pod_through_one_service(world, home, kind):
+    configure(home, **({"service_type": kind} if kind else {}))
+    launch(world, name="closed")
+    assert world.services() == []
+    cluster = launch(world, 2, ports=[8888, "6006-6007", 6007])
+    [service] = (it["spec"] for it in world.services())
+    assert service["type"] == (kind or "LoadBalancer")
+    assert [(it["port"], it["targetPort"]) for it in service["ports"]] == [
+        (port, port) for port in (6006, 6007, 8888)
+    ]
+    selected = [
+        pod["metadata"]["name"]
+        for pod in world.pods()
+        if service["selector"].items() <= pod["metadata"]["labels"].items()
+    ]
+    assert selected == [cluster.spec.node_name(0)]
+
+
+def test_a_service_is_not_gone_while_its_load_balancer_lingers(world):
+    launch(world, ports=[8888])
+    path = world.ours()[-1]
+    held = ["service.kubernetes.io/load-balancer-cleanup"]
+    world.call("PATCH", path, {"metadata": {"finalizers": held}})
+    with pytest.raises(provisioning.LeftRunningError, match="service ob-"):
+        provisioning.down("demo")
+    world.call("PATCH", path, {"metadata": {"finalizers": None}})
+    provisioning.down("demo")
+    assert world.ours() == []
+
+
+def test_only_ports_need_rights_over_services(world):
+    world.token = world.cluster.restricted_token("podder", ["pods"], ("create", "list", "delete"))
+    world.write_kubeconfig()
+    assert '"services"' in str(failure(world, ports=[8888]))
+    launch(world)
+    assert provisioning.orphans().failed.get("kubernetes") is None
+    provisioning.down("demo")
+    assert world.ours() == []
+
+
+def test_a_disk_size_keeps_a_pod_off_nodes_with_less_room(world):
+    for node, room in (("gpu-0", "100G"), ("gpu-1", "1000G")):
+        status = {"status": {"allocatable": {"ephemeral-storage": room}}}
+        world.call("PATCH", f"/api/v1/nodes/{node}/status", status)
+    launch(world, 3, disk_size=300)
+    assert {pod["spec"]["nodeName"] for pod in world.pods()} == {"gpu-1"}
+    error = failure(world, name="more", disk_size=300)
+    assert isinstance(error, CapacityError) and "ephemeral-storage" in str(error)
+
+
+def test_a_token_that_expires_too_soon_is_warned_of(world):
+    verbs = ("create", "list", "delete")
+    world.token = world.cluster.restricted_token("brief", ["pods"], verbs, seconds=600)
+    world.write_kubeconfig()
+    with pytest.warns(OfferbookWarning, match="credentials expire at"):
+        launch(world)
 
 
 def test_settings_and_a_docker_image_reach_the_pod(world, home):
@@ -168,6 +228,7 @@ def test_what_cannot_work_is_declined_before_any_pod(world):
     world.cluster.add_node("part", {"google.com/tpu": 4}, TPU | {TOPOLOGY: "4x4"})
     assert "spans several nodes" in str(failure(world, accelerators="tpu-v6e:4"))
     assert "label 'team'" in str(failure(world, labels={"team": "two words"}))
+    assert "50 ports at most" in str(failure(world, ports=["8000-8050"]))
     bare = Spec("ob-0123456789ab", "demo", offer("kubernetes", "1xH100", 1.0))
     assert "refresh" in KubernetesDriver(Config()).cannot_launch(bare)
     assert posted(world) == []

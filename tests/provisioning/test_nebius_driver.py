@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 import provisioning
 from catalog.config import Config
-from catalog.errors import OfferbookError
+from catalog.errors import OfferbookError, OfferbookWarning
 from cloud_apis import errors
 from cloud_apis.nebius import operation_error, shared_session
 from provisioning import LaunchError, Status
@@ -39,6 +39,8 @@ EIGHT = offer("nebius", f"{PLATFORM}_{PRESET}", 24.0, "H100-SXM", 8, region="eu-
 SPOT = EIGHT._replace(market="spot", price=10.0)
 ONE = offer("nebius", H100, 3.0, "H100-SXM", region="eu-north1")
 CPU = offer("nebius", "cpu-d3_4vcpu-16gb", 0.1, region="eu-north1")
+
+pytestmark = pytest.mark.filterwarnings("ignore:The nebius credentials are temporary")
 
 
 @pytest.fixture
@@ -315,6 +317,11 @@ def test_an_operation_may_hold_types_that_the_sdk_lacks(world):
     assert (operation, operation_error(operation)) == ({"id": "operation-1"}, None)
 
 
+def test_a_token_is_warned_of(world):
+    with pytest.warns(OfferbookWarning, match="do not say when they expire"):
+        launch(world)
+
+
 def test_the_token_reaches_neither_errors_nor_state(world, home):
     world.server.spoil(f"{INSTANCES}/Create", Refusal("UNAUTHENTICATED", f"{TOKEN} has expired"))
     assert "[hidden] has expired" in str(refusal(world))
@@ -342,6 +349,7 @@ def test_every_channel_goes_to_the_endpoint_and_a_key_is_traded_once(world, monk
     (Path.home() / ".nebius/credentials.json").write_text(json.dumps({"subject-credentials": key}))
     launch(world, SPOT, max_hourly_cost=12)
     provisioning.down("demo")
+    assert not DRIVER(Config()).identity("eu-north1").is_temporary
     assert opened == {world.server.address}
     assert len(world.server.calls_to(EXCHANGE)) == 1
 

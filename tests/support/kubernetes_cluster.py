@@ -111,7 +111,7 @@ class Cluster:
         self.delete_pods()
         self.call("DELETE", "/api/v1/nodes")
 
-    def restricted_token(self, name, resources, verbs=("get", "list")):
+    def restricted_token(self, name, resources, verbs=("get", "list"), seconds=10**7):
         """The token of a new service account that may do only this, in every namespace."""
         rbac, metadata = "/apis/rbac.authorization.k8s.io/v1", {"metadata": {"name": name}}
         accounts = "/api/v1/namespaces/default/serviceaccounts"
@@ -123,7 +123,8 @@ class Cluster:
         self.call("POST", accounts, metadata)
         self.call("POST", f"{rbac}/clusterroles", metadata | {"rules": [rule]})
         self.call("POST", f"{rbac}/clusterrolebindings", metadata | binding)
-        token = self.call("POST", f"{accounts}/{name}/token", {"spec": {}})["status"]["token"]
+        lifetime = {"spec": {"expirationSeconds": seconds}}
+        token = self.call("POST", f"{accounts}/{name}/token", lifetime)["status"]["token"]
         review = {"spec": {"resourceAttributes": {"resource": resources[0], "verb": verbs[0]}}}
 
         def allowed():

@@ -4,6 +4,7 @@ import json
 import threading
 from collections import Counter
 from contextlib import contextmanager
+from typing import ClassVar
 
 import requests
 
@@ -39,7 +40,7 @@ def control_plane(folder):
         status = {"status": {"hard": nothing, "used": nothing}}
         cluster.call("PATCH", f"{quotas}/none/status", status)
         verbs = ("create", "get", "list", "delete")
-        yield cluster, cluster.restricted_token(_LAUNCHER, ["pods"], verbs)
+        yield cluster, cluster.restricted_token(_LAUNCHER, ["pods", "services"], verbs)
 
 
 @contextmanager
@@ -57,6 +58,7 @@ def kubernetes_world(faults, monkeypatch, plane, folder):
 
 class KubernetesWorld(World):
     cloud = "kubernetes"
+    resources: ClassVar = {"ports": [8888]}
 
     def __init__(self, faults, cluster, token, kubeconfig):
         self.faults, self.cluster, self.token, self.kubeconfig = faults, cluster, token, kubeconfig
@@ -75,6 +77,8 @@ class KubernetesWorld(World):
             pod = pod_manifest(name, {"cpu": 1}, nodeName="gpu-0")
             pod["metadata"]["labels"] = labels
             self.call("POST", f"{NAMESPACES}/east/pods", pod)
+        service = {"metadata": {"name": "database"}, "spec": {"ports": [{"port": 5432}]}}
+        self.call("POST", f"{NAMESPACES}/east/services", service)
 
     def write_kubeconfig(self, namespace=None, server=None):
         contexts = [
@@ -106,7 +110,8 @@ class KubernetesWorld(World):
         self.requests.append(request)
         if request.path.endswith("/exec"):
             return self._failure(501, "no kubelet runs here")
-        kind = {"POST": "create_node", "DELETE": "delete"}.get(request.method, "read")
+        create = "create_node" if request.path.endswith("/pods") else "create"
+        kind = {"POST": create, "DELETE": "delete"}.get(request.method, "read")
         return self.faults.handle(
             kind,
             lambda: self._forward(request, request.json()),
@@ -122,7 +127,7 @@ class KubernetesWorld(World):
         found = reply.json()
         if reply.status_code in (400, 422):
             self.violations.append(found["message"])
-        if reply.ok and request.method == "POST":
+        if request.method == "POST" and found.get("kind") == "Pod":
             self._start(_path(found))
         elif reply.ok and request.method == "DELETE":  # the kubelet confirms the end
             self._send("DELETE", request.path, {"gracePeriodSeconds": 0})
@@ -163,12 +168,21 @@ class KubernetesWorld(World):
     def pods(self):
         return [it for it in self._all_pods() if it["metadata"]["name"] not in self._bystanders]
 
+    def _all_services(self):
+        found = self.call("GET", "/api/v1/services")["items"]
+        return [it for it in found if it["metadata"]["namespace"] != "default"]
+
+    def services(self):
+        return [it for it in self._all_services() if it["metadata"]["name"] not in self._bystanders]
+
     def set_status(self, status):
         self.call("PATCH", f"{_path(self.pods()[0])}/status", {"status": status})
 
     def clear(self):
         for namespace in {pod["metadata"]["namespace"] for pod in self._all_pods()}:
             self.cluster.delete_pods(namespace)
+        for service in self._all_services():
+            self.call("DELETE", _path(service, "services"))
         self.call("DELETE", "/api/v1/nodes")
 
     def every_offer(self, context=CONTEXTS[0], price=2.0):
@@ -186,13 +200,13 @@ class KubernetesWorld(World):
         ]
 
     def ours(self):
-        return [_path(pod) for pod in self.pods()]
+        return [*map(_path, self.pods()), *(_path(it, "services") for it in self.services())]
 
     def running(self):
         return sum(pod["status"]["phase"] in ("Pending", "Running") for pod in self.pods())
 
     def others(self):
-        metadata = (pod["metadata"] for pod in self._all_pods())
+        metadata = (it["metadata"] for it in self._all_pods() + self._all_services())
         return [it for it in metadata if it["name"] in self._bystanders]
 
     def interrupt(self):
@@ -208,5 +222,5 @@ class KubernetesWorld(World):
             self.write_kubeconfig()
 
 
-def _path(pod):
-    return f"{NAMESPACES}/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
+def _path(item, collection="pods"):
+    return f"{NAMESPACES}/{item['metadata']['namespace']}/{collection}/{item['metadata']['name']}"

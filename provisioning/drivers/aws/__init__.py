@@ -84,7 +84,9 @@ class AwsDriver(Driver):
     @cached_property
     def _identity(self) -> Identity:
         try:
-            return Identity(f"account {self._session.account()}", self._session.expires_at())
+            session = self._session
+            account = f"account {session.account()}"
+            return Identity(account, session.expires_at(), is_temporary=session.is_temporary())
         except CloudError as error:
             error.scope = Scope.ACCOUNT  # the same call would be made for every region
             raise
@@ -156,11 +158,6 @@ class AwsDriver(Driver):
             warnings.append(
                 f"AWS bills each io2 disk's {instances.io2_iops(spec, self._settings):,} "
                 "provisioned IOPS on top of the plan's cost. `clouds.aws.io2_iops` sets them."
-            )
-        if self._session.is_expiring() and not self._identity.expires_at:
-            warnings.append(
-                "The aws credentials are temporary, and do not say when they expire. Renew them "
-                f"in time: without them {spec.name} cannot be torn down."
             )
         for warning in warnings:
             if warning not in self._warned:

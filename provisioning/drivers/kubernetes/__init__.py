@@ -5,25 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from urllib.parse import quote
 
 from catalog.cloud_settings.kubernetes import KubernetesSettings
 from catalog.config import Config
 from cloud_apis.environment import import_sdk
-from cloud_apis.errors import (
-    CloudError,
-    CredentialsError,
-    NotFoundError,
-    RejectedError,
-    Scope,
-)
-from cloud_apis.kubernetes import (
-    IN_CLUSTER,
-    AppArmorError,
-    ForbiddenError,
-    KubernetesClient,
-    contexts_in_use,
-)
+from cloud_apis.errors import CloudError, CredentialsError, Scope
+from cloud_apis.kubernetes import AppArmorError, contexts_in_use
 from provisioning import clock
 from provisioning.driver import (
     ID_TAG,
@@ -37,46 +24,15 @@ from provisioning.driver import (
     State,
     Tagged,
 )
-from provisioning.drivers.kubernetes import manifest
-from provisioning.drivers.kubernetes.manifest import Json
-from provisioning.drivers.kubernetes.status import pod_resource
-
-
-class Namespace:
-    """The pods of one namespace in one context."""
-
-    def __init__(self, context: str, name: str | None) -> None:
-        self.client = KubernetesClient(context)
-        self.name = name or self.client.namespace
-        self.path = f"/api/v1/namespaces/{quote(self.name, safe='')}/pods"
-        # Inside a pod there is no kubeconfig, and kubectl finds the service account itself.
-        chosen = () if context == IN_CLUSTER else (f"--context={context}",)
-        self.kubectl = ("kubectl", *chosen, f"--namespace={self.name}")
-
-    def pods(self, selector: str) -> list[Json]:
-        found = self.client.list_pages(self.path, labelSelector=selector)
-        return [pod for page in found for pod in page]
-
-    def create(self, pod: Json) -> None:
-        try:
-            self.client.call("POST", self.path, json=pod, params={"fieldValidation": "Strict"})
-        except NotFoundError:
-            raise RejectedError(
-                f"Context {self.client.context!r} has no namespace {self.name!r}. "
-                "Create it, or change clouds.kubernetes.namespace.",
-                scope=Scope.REGION,
-            ) from None
-        except ForbiddenError as error:
-            if "cannot create resource" in str(error):
-                raise
-            raise RejectedError(str(error)) from None  # by a policy, which may pass another pod
+from provisioning.drivers.kubernetes import manifest, ports
+from provisioning.drivers.kubernetes.namespace import Namespace
+from provisioning.drivers.kubernetes.ports import SERVICE
 
 
 class KubernetesDriver(Driver):
     cloud = "kubernetes"
-    abilities = Abilities(
-        markets=frozenset({"on_demand", "spot"}), ports=False, disk_size=False, containers=True
-    )
+    abilities = Abilities(markets=frozenset({"on_demand", "spot"}), containers=True)
+    delete_order = (NODE, SERVICE)
     boot_seconds = 1800  # images for GPUs run to tens of GB
 
     def __init__(self, config: Config) -> None:
@@ -101,7 +57,18 @@ class KubernetesDriver(Driver):
             raise
 
     def cannot_launch(self, spec: Spec) -> str | None:
+        if ports.count(spec) > ports.MAX_PORTS:
+            return f"a Kubernetes Service has no port ranges; open {ports.MAX_PORTS} ports at most"
         return manifest.obstacle(spec)
+
+    def caveats(self, spec: Spec) -> Iterator[str]:
+        if spec.ports:
+            kind = self.settings.service_type
+            billed = ", which your cloud may bill on top" if kind == "LoadBalancer" else ""
+            yield (
+                f"`ports` open on the first pod through a {kind} Service{billed}; "
+                f"`kubectl get services -l {ID_TAG}` shows its address"
+            )
 
     def cannot_stop(self, spec: Spec) -> str | None:
         return "a Kubernetes pod cannot be stopped"
@@ -113,28 +80,33 @@ class KubernetesDriver(Driver):
 
     def identity(self, region: str | None) -> Identity:
         with self._namespace(region) as namespace:
-            next(namespace.client.list_pages(namespace.path, labelSelector=ID_TAG))
+            next(namespace.client.list_pages(namespace.path(NODE), labelSelector=ID_TAG))
             # Not exact: a cluster's address and authority can change while its pods run.
             account = f"namespace {namespace.name} at {namespace.client.cluster}"
-            return Identity(account, exact=False)
+            return Identity(account, namespace.client.expires_at, exact=False)
 
     def create(self, spec: Spec, created: Created) -> None:
         unconfined = self.settings.apparmor_unconfined
         with self._namespace(spec.offer.region) as namespace:
+            if spec.ports:
+                # A Service that could be made but not listed could never be confirmed gone.
+                namespace.find(f"{ID_TAG}={spec.id}", needs_services=True)
+                namespace.create(SERVICE, ports.service(spec, self.settings.service_type))
+                created(Resource(SERVICE, spec.id))
             for rank in range(spec.num_nodes):
                 try:
-                    namespace.create(manifest.pod(spec, rank, self.settings, unconfined))
+                    namespace.create(NODE, manifest.pod(spec, rank, self.settings, unconfined))
                 except AppArmorError:
                     if not unconfined:
                         raise
                     unconfined = False
-                    namespace.create(manifest.pod(spec, rank, self.settings, unconfined))
+                    namespace.create(NODE, manifest.pod(spec, rank, self.settings, unconfined))
                 created(Resource(NODE, spec.node_name(rank), State.PENDING, rank=rank))
 
     def resources(self, spec: Spec) -> list[Resource]:
         with self._namespace(spec.offer.region) as namespace:
-            pods = namespace.pods(f"{ID_TAG}={spec.id}")
-        return [self._patiently(pod_resource(pod, namespace.kubectl)) for pod in pods]
+            found = namespace.find(f"{ID_TAG}={spec.id}", needs_services=bool(spec.ports))
+        return [self._patiently(resource) for _, resource in found]
 
     def _patiently(self, node: Resource) -> Resource:
         """The scheduler and the kubelet keep trying, so a pending pod's error must last."""
@@ -149,23 +121,20 @@ class KubernetesDriver(Driver):
         for context in contexts_in_use(self.settings.contexts):
             try:
                 with self._namespace(context) as namespace:
-                    pods = namespace.pods(ID_TAG)
+                    found = namespace.find(ID_TAG)
             except CloudError as error:
                 failures.append(f"{context}: {error}")
                 continue
-            for pod in pods:
-                metadata = pod["metadata"]
+            for metadata, resource in found:
                 if metadata["uid"] not in seen:  # two contexts may lead to one namespace
                     seen.add(metadata["uid"])
-                    node = pod_resource(pod, namespace.kubectl)
-                    yield Tagged(metadata["labels"][ID_TAG], node, context)
+                    yield Tagged(metadata["labels"][ID_TAG], resource, context)
         if failures:
             raise CloudError(" ".join(failures))
 
     def delete(self, spec: Spec, resource: Resource) -> None:
-        # Never forced: that would remove the record of a pod that may still hold its devices.
         with self._namespace(spec.offer.region) as namespace:
-            namespace.client.call("DELETE", f"{namespace.path}/{quote(resource.id, safe='')}")
+            namespace.delete(resource)
 
 
 DRIVER = KubernetesDriver

@@ -57,12 +57,14 @@ def pod(spec: Spec, rank: int, settings: KubernetesSettings, unconfined: bool) -
     }
     if resource := data["resource"]:
         amounts[resource] = str(math.ceil(data["resource_count"]))  # only whole units are taken
+    # The default size would fit few nodes. There is no limit, which would evict a pod that grew.
+    disk = {"ephemeral-storage": f"{spec.disk_gb}G"} if spec.is_disk_size_set else {}
     usual_image = _IMAGES.get((resource or "").partition("/")[0], _PLAIN_IMAGE)
     container: Json = {
         "name": CONTAINER,
         "image": (spec.image_id or settings.image or usual_image).removeprefix("docker:"),
         "command": ["sh", "-c", _IDLE],
-        "resources": {"requests": amounts, "limits": amounts},
+        "resources": {"requests": amounts | disk, "limits": amounts},
         # The usual 64 MB is too little for data loaders and NCCL.
         "volumeMounts": [{"name": "shared-memory", "mountPath": "/dev/shm"}],
     }

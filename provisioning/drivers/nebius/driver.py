@@ -117,7 +117,7 @@ class NebiusDriver(Driver):
 
     def identity(self, region: str | None) -> Identity:
         region = region or next(iter(self._regions()), "any region")
-        return Identity(self._project(region).id)
+        return Identity(self._project(region).id, is_temporary=self._session.uses_token)
 
     def zones(self, spec: Spec) -> Sequence[str | None]:
         machine = machine_of(spec.offer)

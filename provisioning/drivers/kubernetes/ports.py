@@ -1,0 +1,35 @@
+"""The Service that opens `ports` on a cluster's first pod."""
+
+from provisioning.driver import ID_TAG, RANK_TAG, Resource, Spec, State
+from provisioning.drivers.kubernetes.manifest import Json
+
+SERVICE = "service"
+MAX_PORTS = 50  # a Service takes no ranges, and each port uses up one of the cluster's node ports
+
+
+def count(spec: Spec) -> int:
+    return len(_numbers(spec))
+
+
+def _numbers(spec: Spec) -> list[int]:
+    return sorted({port for first, last in spec.ports for port in range(first, last + 1)})
+
+
+def service(spec: Spec, kind: str) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": spec.id, "labels": spec.tags},
+        "spec": {
+            "type": kind,
+            "selector": {ID_TAG: spec.id, RANK_TAG: "0"},
+            "ports": [{"name": f"tcp-{port}", "port": port} for port in _numbers(spec)],
+        },
+    }
+
+
+def service_resource(found: Json) -> Resource:
+    """A finalizer keeps a deleted Service listed until its load balancer is gone."""
+    metadata = found["metadata"]
+    state = State.DELETING if metadata.get("deletionTimestamp") else State.RUNNING
+    return Resource(SERVICE, metadata["name"], state)
