@@ -1,5 +1,6 @@
 """Publish checks: does a refresh look like a real change in prices, or like a broken fetch?"""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ JUMP_FACTOR = 1.8
 SPOT_JUMP_FACTOR = 4.0
 # Fewer offers than this are individual changes, unless they are all that there is.
 BULK = 5
+# A region's smaller markets can halve with one retired machine family.
+REGIONAL_BULK = 100
 
 
 def refusal_reasons(
@@ -46,9 +49,24 @@ def _shrinkage(new: Sequence[Offer], old: Sequence[Offer], marketplace: bool) ->
         reasons.append(f"rows fell from {len(old):,} to {len(new):,}")
     lost = sorted({offer.region for offer in old if offer.region} - {offer.region for offer in new})
     if lost and not marketplace:
-        more = f" and {len(lost) - 5} more" if len(lost) > 5 else ""
-        reasons.append(f"lost regions: {', '.join(lost[:5])}{more}")
+        reasons.append(f"lost regions: {_first_few(lost)}")
+    if not (reasons or marketplace) and (collapsed := _regional_collapses(new, old)):
+        reasons.append(f"offers fell in {_first_few(collapsed)}")
     return reasons
+
+
+def _regional_collapses(new: Sequence[Offer], old: Sequence[Offer]) -> list[str]:
+    """A missing page or list can empty one region's market, and barely move the cloud's total."""
+    before, after = (Counter((it.region, it.market) for it in offers) for offers in (old, new))
+    return [
+        f"{region} {market} from {count:,} to {after[region, market]:,}"
+        for (region, market), count in before.items()
+        if region and count >= REGIONAL_BULK and after[region, market] < count * MIN_ROWS_KEPT
+    ]
+
+
+def _first_few(texts: list[str]) -> str:
+    return ", ".join(texts[:5]) + (f" and {len(texts) - 5} more" if len(texts) > 5 else "")
 
 
 def _price_changes(market: str, pairs: list[tuple[float, float | None]]) -> list[str]:

@@ -148,16 +148,20 @@ def _points(
 ) -> list[PricePoint]:
     rows = engine.rows(f"""
         SELECT {", ".join(COLUMNS)}, snapshot, {measure},
-            lag({measure}) OVER (PARTITION BY {series} ORDER BY snapshot)
+            lag({measure}) OVER series, observed_at = lag(observed_at) OVER series
         FROM (
             FROM ({scan(snapshots, with_snapshot=True)}) WHERE {_where(filters)}
             QUALIFY row_number() OVER (
                 PARTITION BY snapshot, {series} ORDER BY {measure}, price, {TIE_BREAK}) = 1
-        ) ORDER BY {series}, snapshot""")
-    return [
-        PricePoint(engine.offer(row), _percent(before, value), snapshots[position].id)
-        for *row, position, value, before in rows
-    ]
+        ) WINDOW series AS (PARTITION BY {series} ORDER BY snapshot)
+        ORDER BY {series}, snapshot""")
+    points = []
+    for *row, position, value, before, has_same_date in rows:
+        offer, snapshot = engine.offer(row), snapshots[position]
+        is_carried_over = has_same_date and offer.observed_at != snapshot.observed_at
+        if not (is_carried_over and value == before):
+            points.append(PricePoint(offer, _percent(before, value), snapshot.id))
+    return points
 
 
 def _lowest(engine: Engine, snapshot: Snapshot, filters: Filters) -> dict[Any, Offer]:

@@ -1,7 +1,7 @@
 """Offers to and from a snapshot's Parquet file."""
 
 from collections.abc import Sequence
-from datetime import UTC
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow as pa
@@ -44,6 +44,17 @@ def write_offers(offers: Sequence[Offer], path: Path) -> None:
         for part in (table.slice(0, with_accelerator), table.slice(with_accelerator)):
             if len(part):
                 writer.write_table(part, row_group_size=_ROWS_PER_GROUP)
+
+
+def oldest_observation(snapshot: Snapshot, regions: Sequence[str] = ()) -> datetime | None:
+    """Of the rows in `regions`, or of all. None if one of those regions has no row."""
+    with open(snapshot.path, "rb") as file:
+        table = pq.ParquetFile(file).read(["region", "observed_at"])
+    grouped = table.group_by("region").aggregate([("observed_at", "min")]).to_pylist()
+    oldest = {row["region"]: row["observed_at_min"].replace(tzinfo=UTC) for row in grouped}
+    if not oldest or not set(regions) <= set(oldest):
+        return None
+    return min(oldest[region] for region in regions or oldest)
 
 
 def read_offers(snapshot: Snapshot) -> list[Offer]:

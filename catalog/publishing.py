@@ -16,7 +16,7 @@ from catalog.errors import InputError, PublishRefusedError
 from catalog.parquet import read_offers, write_offers
 from catalog.paths import Home
 from catalog.schema import COLUMNS, KEY_COLUMNS, MARKETS, Offer, cloud_name, replacer
-from catalog.store import Snapshot, Store
+from catalog.store import STARTER, Snapshot, Store
 from catalog.times import iso, now, parse_time
 from catalog.writer import writing
 
@@ -36,6 +36,7 @@ class Published:
     duplicates: int
     unknown_accelerators: list[str]
     overridden_checks: list[str]
+    hidden_starter: Snapshot | None = None  # newer shipped prices, which only ever fill a gap
 
     def summary(self) -> str:
         snapshot = self.snapshot
@@ -51,6 +52,12 @@ class Published:
 
     def notes(self) -> list[str]:
         notes = [f"published by force although {reason}" for reason in self.overridden_checks]
+        if self.hidden_starter:
+            notes.append(
+                "these prices serve in place of the starter's newer ones, of "
+                f"{self.hidden_starter.observed_at:%Y-%m-%d}; for today's, run "
+                f"`offerbook refresh {self.snapshot.cloud}`"
+            )
         if self.duplicates:
             notes.append(f"{self.duplicates:,} duplicate offers settled by the lowest known price")
         if self.unknown_accelerators:
@@ -76,7 +83,8 @@ def publish(
 ) -> Published:
     """Store `offers` as the cloud's prices at `observed_at`.
 
-    Rows outside `regions` or inside `failed_regions` are kept from the previous snapshot.
+    Rows outside `regions` or inside `failed_regions` are kept from the previous snapshot,
+    or from the starter if there is none.
 
     Raises:
         PublishRefusedError: the publish checks failed and `force` is false.
@@ -110,9 +118,8 @@ def publish(
         )
         if reasons and not force:
             raise PublishRefusedError(cloud, reasons)
-        kept = []
-        if (regions or failed_regions) and (previous := store.current(cloud, as_of=moment)):
-            kept = [offer for offer in read_offers(previous) if not refreshed(offer)]
+        previous = _served(store, cloud, moment) if regions or failed_regions else []
+        kept = [offer for offer in previous if not refreshed(offer)]
         snapshot, is_current = writer.add(
             partial(write_offers, fresh + kept),
             source=source,
@@ -123,6 +130,7 @@ def publish(
         if keep_days is not None and is_current:
             writer.expire(timedelta(days=keep_days))
     names = {offer.accelerator for offer in fresh if offer.accelerator}
+    starter = STARTER.pointed_at(cloud)
     return Published(
         snapshot,
         is_current,
@@ -131,6 +139,7 @@ def publish(
         duplicates=len(tidied) - len(fresh),
         unknown_accelerators=sorted(name for name in names if not hardware.facts(name)),
         overridden_checks=reasons,
+        hidden_starter=starter if is_current and starter and starter.observed_at > moment else None,
     )
 
 
@@ -162,6 +171,15 @@ def _tidy(offer: Offer, cloud: str, source: str, moment: datetime) -> Offer:
     continent, price = places.continent_of(country), known_price(offer.price)
     observed_at = min(offer.observed_at, moment) if offer.observed_at else moment
     return _tidied(offer, cloud, country, continent, price, source, observed_at)
+
+
+def _served(store: Store, cloud: str, moment: datetime) -> list[Offer]:
+    """What a query gave until now. The starter's rows are marked, so no check compares them."""
+    if own := store.current(cloud, as_of=moment):
+        return read_offers(own)
+    starter = STARTER.current(cloud, as_of=moment)
+    rows = read_offers(starter) if starter else []
+    return [offer._replace(source=f"{offer.source} (starter)") for offer in rows]
 
 
 def _baseline(

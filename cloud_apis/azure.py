@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from cloud_apis.environment import (
     RETRIES,
@@ -76,18 +76,28 @@ def retail_client() -> RestClient:
 
 def retail_pages(client: RestClient, odata_filter: str) -> Iterator[dict[str, Any]]:
     """The pages of public prices that match. They are in USD unless asked for otherwise."""
-    count = 0
+    count, was_linked = 0, False
 
     def query_from(skip: int) -> str:
         return urlencode({"$filter": odata_filter, "$skip": skip}, safe="$", quote_via=quote)
 
+    def hides_items(link: str) -> bool:
+        """Of an empty page: whether its link skips some, or the list does not end there."""
+        if link:
+            return int(dict(parse_qsl(link)).get("$skip", count)) > count
+        from_last = client.get(f"api/retail/prices?{query_from(max(0, count - 1))}")
+        return len(_listed(client, from_last, "Items")) != 1
+
     def fetch(query: str | None) -> tuple[dict[str, Any], str | None]:
-        nonlocal count
+        nonlocal count, was_linked
         page = client.get(f"api/retail/prices?{query or query_from(0)}")
         items = _listed(client, page, "Items")
         count += len(items)
-        if link := page.get("NextPageLink"):
-            return page, urlsplit(link).query  # the link's host would bypass a proxy
+        link = urlsplit(page.get("NextPageLink") or "").query  # its host would bypass a proxy
+        if not items and (link or was_linked) and hides_items(link):
+            raise BadReplyError(f"{client.service} left a page of prices empty. Try again later.")
+        if was_linked := bool(link):
+            return page, link
         # The service has been known to leave the link off a full page, of 100 or 1,000 items.
         return page, query_from(count) if items and len(items) % 100 == 0 else None
 

@@ -28,7 +28,7 @@ _FOLDER = "catalogs/v8"
 
 
 def fill_from_public_catalog(cloud: str, home: Home, force: bool) -> Imported | Snapshot:
-    """The import's result, or the first-hand snapshot that is fresher and so stays."""
+    """The import's result, or the first-hand snapshot that stays, as it may be fresher."""
     base = f"https://raw.githubusercontent.com/{_REPOSITORY}/master/{_FOLDER}"
     client = RestClient("SkyPilot's catalog", endpoint("skypilot_catalog", base))
 
@@ -38,10 +38,8 @@ def fill_from_public_catalog(cloud: str, home: Home, force: bool) -> Imported | 
     data, modified = client.read("GET", f"{cloud}/vms.csv", consume)
     changed_at = _header_time(modified) or _last_commit_time(cloud, client.base_url == base)
     held = Store.at(home).current(cloud) or STARTER.current(cloud)
-    if held and is_first_hand(held) and not force:
-        is_recent = (now() - held.observed_at).days < STALE_AFTER_DAYS
-        if held.observed_at >= changed_at if changed_at else is_recent:
-            return held
+    if held and is_first_hand(held) and not force and not _is_outdated(held, changed_at):
+        return held
     name = f"SkyPilot's {cloud}/vms.csv"
     moment = min(changed_at or now(), now())
     try:
@@ -52,6 +50,13 @@ def fill_from_public_catalog(cloud: str, home: Home, force: bool) -> Imported | 
     if changed_at is None:
         result.notes.append("the file's date is unknown; its prices may be older than they show")
     return result
+
+
+def _is_outdated(held: Snapshot, changed_at: datetime | None) -> bool:
+    if changed_at:
+        return held.observed_at < changed_at
+    # An undated file may be years old, so it replaces nothing that the user has fetched.
+    return held.is_starter and (now() - held.observed_at).days >= STALE_AFTER_DAYS
 
 
 def _header_time(text: str | None) -> datetime | None:

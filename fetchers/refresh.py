@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Literal
 
 from filelock import FileLock, Timeout
@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from catalog.config import load_config
 from catalog.errors import InputError, OfferbookError, did_you_mean
 from catalog.importing import PUBLIC_CATALOG_SOURCE
+from catalog.parquet import oldest_observation
 from catalog.paths import Home
 from catalog.publishing import Published
 from catalog.schema import cloud_name
@@ -124,9 +125,11 @@ class _Refresh:
         held = self.store.current(cloud) if self.older_than is not None else None
         if held is None or self.older_than is None:
             return None
-        # A second-hand file keeps its own old date however often it is fetched.
-        checked = held.published_at if held.source == PUBLIC_CATALOG_SOURCE else held.observed_at
-        if now() - checked >= self.older_than:
+        if held.source == PUBLIC_CATALOG_SOURCE and not self.options.regions:
+            checked: datetime | None = held.published_at  # the file keeps its own old date
+        else:  # regions that failed or were not asked for are older than their snapshot
+            checked = oldest_observation(held, self.options.regions)
+        if checked is None or now() - checked >= self.older_than:
             return None
         return Outcome(cloud, "unchanged", f"refreshed {age_text(checked)} ago")
 
@@ -177,8 +180,11 @@ class _Refresh:
     def _from_public_catalog(self, cloud: str) -> Outcome:
         result = fill_from_public_catalog(cloud, self.home, self.options.force)
         if isinstance(result, Snapshot):
-            day = f"{result.observed_at:%Y-%m-%d}"
-            return Outcome(cloud, "unchanged", f"its first-hand prices of {day} are fresher")
+            detail = (
+                f"its first-hand prices of {result.observed_at:%Y-%m-%d} stay, as SkyPilot's are "
+                "not known to be fresher"
+            )
+            return Outcome(cloud, "unchanged", detail)
         if result.published is None:
             return Outcome(cloud, "failed", str(result.error))
         return _published(result.published, result.notes)

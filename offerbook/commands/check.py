@@ -114,11 +114,11 @@ def _examine(
 
 
 def _how_to_refresh(cloud: str, provider: registry.Provider | None, can_fetch: bool) -> str:
-    if provider is None or not (provider.fetcher or provider.public_catalog == "as_needed"):
+    if provider is None or (not provider.fetcher and provider.public_catalog == "never"):
         return "Prices come from `offerbook import` only."
     if can_fetch:
         return f"Run `offerbook refresh {cloud}`."
-    if provider.public_catalog == "as_needed":
+    if provider.public_catalog == "as_needed" or not provider.fetcher:
         return f"`offerbook refresh {cloud}` takes SkyPilot's public prices, with no key."
     return f"Then run `offerbook refresh {cloud}`."
 

@@ -92,3 +92,38 @@ def test_real_history_passes(reference_data, cloud):
     for file, day in [*dated, (reference_data / "skypilot-catalog" / cloud / "vms.csv", None)]:
         [result] = import_prices(file, cloud=cloud, observed_at=day)
         assert result.error is None
+
+
+@pytest.mark.parametrize(("left", "is_refused"), [(0, True), (59, True), (60, False)])
+def test_one_regions_market_may_not_collapse(left, is_refused):
+    every = [
+        it._replace(region=region, market=market)
+        for region in ("east", "north", "west")
+        for market in ("on_demand", "spot")
+        for it in OLD
+    ]
+    publish("wide", every, source="api")
+    reasons = publish("wide", every[: 500 + left], source="api", force=True).overridden_checks
+    assert reasons == [f"offers fell in west spot from 100 to {left}"] * is_refused
+
+
+@pytest.mark.parametrize(
+    "scope", [{"regions": ["r0"]}, {"failed_regions": ["r1", "r2", "r3", "r4"]}]
+)
+def test_a_first_refresh_keeps_the_starters_other_regions_out_of_the_checks(starter, scope):
+    publish("first", OLD, source="api", observed_at="2026-01-01", home=starter)
+    new = repriced(100, 9.0)
+    assert publish("first", new, source="api", observed_at="2026-02-01", **scope).carried_over == 80
+    found = catalog.search(cloud="first")
+    assert {(it.price, it.observed_at.month, it.source) for it in found} == {
+        (9.0, 2, "api"),
+        (1.0, 1, "api (starter)"),
+    }
+    assert publish("first", new, source="api").is_current
+
+
+@pytest.mark.parametrize(("day", "is_noted"), [("2024-01-01", True), ("2026-01-01", False)])
+def test_prices_that_hide_a_newer_starter_say_so(starter, day, is_noted):
+    publish("first", OLD, source="api", observed_at="2026-01-01", home=starter)
+    notes = publish("first", OLD, source="file", observed_at=day).notes()
+    assert ("starter's newer ones, of 2026-01-01" in "".join(notes)) == is_noted

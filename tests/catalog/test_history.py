@@ -59,3 +59,13 @@ def test_real_history_in_any_order(reference_data):
         (10, 0.526),
     ]
     assert {"cheaper", "dearer", "new"} <= {it.change for it in catalog.diff(market="spot")}
+
+
+def test_a_row_that_was_carried_over_is_one_point():
+    both = [offer("acme", "a", 1, region=region) for region in ("east", "west")]
+    stock(both, observed_at="2026-01-01")
+    stock(both, observed_at="2026-02-01", regions=["east"])
+    stock(both, observed_at="2026-03-01")
+    for region, months in (("east", [1, 2, 3]), ("west", [1, 3])):
+        points = catalog.price_history("a", region=region)
+        assert [it.offer.observed_at.month for it in points] == months

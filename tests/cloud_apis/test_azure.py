@@ -163,6 +163,25 @@ def test_a_full_page_without_a_link_does_not_end_the_list(connect):
     assert retail_items(linkless, connect) == list(range(250))
 
 
+@pytest.mark.parametrize(
+    ("total", "next_skip", "is_whole"), [(4, None, True), (9, None, False), (9, 6, False)]
+)
+def test_an_empty_page_is_taken_only_at_the_true_end(connect, total, next_skip, is_whole):
+    def handler(request):
+        start = int(request.query["$skip"])
+        if start == 4:
+            link = next_skip and f"{request.base_url}?$skip={next_skip}"
+            return {"Items": [], "NextPageLink": link}
+        link = f"{request.base_url}?$skip={start + 2}" if start + 2 <= total else None
+        return {"Items": list(range(total))[start : start + 2], "NextPageLink": link}
+
+    if is_whole:
+        assert retail_items(handler, connect) == [0, 1, 2, 3]
+    else:
+        with pytest.raises(BadReplyError, match="empty"):
+            retail_items(handler, connect)
+
+
 def test_price_links_stay_on_the_configured_endpoint(connect):
     with serve(lambda request: {"Items": ["bypassed"]}) as origin:
         first = {"Items": [1], "NextPageLink": f"{origin}/api/retail/prices?$skip=1"}

@@ -8,7 +8,7 @@ import catalog
 from cloud_apis import registry
 from cloud_apis.errors import CredentialsError, UnavailableError
 from cloud_apis.registry import Provider
-from fetchers.base import Fetcher, Parsed
+from fetchers.base import Fetcher, Options, Parsed
 from fetchers.refresh import refresh
 from scripts.loopback import Reply, serve
 from tests.support.cli import run, run_json
@@ -132,6 +132,28 @@ def test_older_than_leaves_fresh_prices_alone():
     assert {row["status"] for row in run_json(*arguments)} == {"updated"}
     assert {row["status"] for row in run_json(*arguments)} == {"unchanged"}
     assert refresh(["good"], older_than=timedelta(0))[0].status == "updated"
+
+
+def test_older_than_goes_by_the_oldest_row_that_is_asked_for():
+    old = [offer("good", "m", 1, region=region) for region in ("east", "west")]
+    stock(old, source="good-api", observed_at="2026-01-01")
+
+    def status(*regions):
+        options = Options(regions=regions)
+        return refresh(["good"], older_than=timedelta(hours=6), options=options)[0].status
+
+    assert [status("east"), status("east")] == ["updated", "unchanged"]
+    assert [status(), status(), status("west")] == ["updated", "unchanged", "unchanged"]
+    assert status("typo") == "failed"
+
+
+def test_an_undated_file_replaces_only_a_stale_starter(public, starter):
+    public.handler = lambda request: Reply(CSV)
+    old = {"source": "api", "observed_at": "2026-01-01"}
+    stock([offer("keyless", "m", 1)], **old)
+    stock([offer("ibm", "m", 1)], home=starter, **old)
+    assert [it.status for it in refresh(["keyless", "ibm"])] == ["unchanged", "updated"]
+    assert sources() == {"keyless": "api", "ibm": "skypilot-catalog"}
 
 
 def test_overlapping_runs_fetch_once(monkeypatch):

@@ -41,3 +41,7 @@ def test_the_age_is_that_of_the_oldest_price():
 
 def test_a_misspelt_cloud_gets_a_suggestion():
     assert "Did you mean azure?" in run("check", "azur", status=2).stderr
+
+
+def test_a_cloud_that_is_imported_on_request_gets_its_command():
+    assert "`offerbook refresh cudo`" in run_json("check", "cudo")[0]["next_step"]
