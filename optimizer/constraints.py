@@ -28,7 +28,7 @@ from catalog.schema import KEY_COLUMNS, Offer
 from catalog.searching import NO_PRICES, accelerator_text, describe, explain_empty
 from catalog.sql_text import all_of, any_of, literal, one_of
 from optimizer.blocklist import Block
-from optimizer.disks import unbootable_sql
+from optimizer.disks import clouds_without_size, unbootable_sql
 from optimizer.resources import MAX_NODES, Resources, split_infra
 
 # An offer there is one particular machine, so it cannot be had twice.
@@ -174,6 +174,9 @@ class Request(NamedTuple):
             yield _removable("offer_id", [wanted.offer_id], one_of("offer_id", [wanted.offer_id]))
         if wanted.local_disk:
             yield _removable("local_disk", [wanted.local_disk], local_disk_sql(wanted.local_disk))
+        if lacking := clouds_without_size(wanted.disk_gb):
+            clause = f"NOT {one_of('cloud', lacking)} OR starts_with(instance_type, 'tpu-')"
+            yield _removable("disk_size", [str(wanted.disk_size)], clause)
         if unbootable := unbootable_sql(wanted.disk_tier):
             yield _removable("disk_tier", [wanted.disk_tier or ""], f"NOT {any_of(unbootable)}")
 

@@ -1,9 +1,15 @@
 """One try at one offer in one zone. It ends with a whole cluster, or with nothing left."""
 
-from cloud_apis.errors import BadReplyError, CapacityError, CloudError, OutcomeUnknownError
+from cloud_apis.errors import (
+    BadReplyError,
+    CapacityError,
+    CloudError,
+    OutcomeUnknownError,
+    QuotaError,
+)
 from provisioning import clock
 from provisioning.clusters import Cluster, Status
-from provisioning.driver import Driver, Resource
+from provisioning.driver import Driver, Resource, State
 from provisioning.errors import LeftRunningError
 from provisioning.observing import is_settled, start_settling, wait_until_up, watch
 from provisioning.specs import spec_text
@@ -53,6 +59,8 @@ def _create(workspace: Workspace, cluster: Cluster, driver: Driver) -> None:
 
 def _clean_up(workspace: Workspace, cluster: Cluster, driver: Driver, error: BaseException) -> None:
     was_refused = not (cluster.creating or cluster.unsettled_until or cluster.known)
+    is_shortage = isinstance(error, CapacityError | QuotaError)
+    only_waited = is_shortage and all(node.state is not State.RUNNING for node in cluster.nodes)
     cluster.status = Status.TERMINATING
     workspace.record(cluster, f"failed: {error}" if str(error) else "cancelled; cleaning up")
     try:
@@ -62,3 +70,6 @@ def _clean_up(workspace: Workspace, cluster: Cluster, driver: Driver, error: Bas
         if not was_refused or cluster.known:
             raise
         end(workspace, cluster, Status.TERMINATED)
+    if only_waited and cluster.usage:  # nodes that never got a machine are not billed
+        cluster.usage = []
+        workspace.save(cluster)

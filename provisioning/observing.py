@@ -113,5 +113,8 @@ def summary(cluster: Cluster) -> tuple[Status, str]:
         return Status.UNKNOWN, "; ".join([*reasons, "a create went unanswered, and may still show"])
     states = {node.state for node in nodes}
     if states <= {State.GONE}:
+        left = (it.resource for it in cluster.known if it.resource.state is not State.GONE)
+        if kinds := ", ".join(dict.fromkeys(it.kind for it in left)):
+            reasons.append(f"left until `down`, and perhaps billed: {kinds}")
         return Status.GONE, "; ".join(reasons)
     return Status.UNKNOWN if states == {State.UNKNOWN} else Status.DEGRADED, "; ".join(reasons)

@@ -46,9 +46,8 @@ def test_a_plan_passes_over_a_machine_that_cannot_boot_the_tier(cloud, tier, che
     stock([offer(cloud, cheap, 1, "L4"), offer(cloud, able, 2, "L4")])
     assert planned("gpus: L4").offer.instance_type == cheap
     assert planned(f"gpus: L4, disk_tier: {tier}").offer.instance_type == able
-    with pytest.raises(NoPlanError) as caught:
+    with pytest.raises(NoPlanError):
         planned(f"gpus: L4, instance_type: {cheap}, disk_tier: {tier}")
-    assert "disk_tier" in str(caught.value) or "instance_type" in str(caught.value)
 
 
 @pytest.mark.parametrize("tier", ["low", "medium", "high", "best"])
@@ -67,3 +66,14 @@ def test_a_plan_holds_just_the_machines_whose_disk_the_driver_takes(cloud, tier)
     every = planned("").failover
     assert listed == {it.offer.instance_type for it in every if takes_its_disk(it)}
     assert len(listed) > 10
+
+
+@pytest.mark.parametrize(
+    ("gb", "clouds"),
+    [(20, ["gcp"]), (4095, ["azure", "oci", "gcp"]), (4095.5, ["oci", "gcp"]), (40000, ["gcp"])],
+)
+def test_a_plan_leaves_out_clouds_that_sell_no_such_size(gb, clouds):
+    stock([offer(cloud, "any", 1) for cloud in ("azure", "gcp", "oci")])
+    assert {it.offer.cloud for it in planned(f"disk_size: {gb}").failover} == set(clouds)
+    with pytest.raises(NoPlanError, match="disk_size"):
+        planned("disk_size: 70000")

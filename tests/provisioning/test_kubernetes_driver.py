@@ -126,6 +126,21 @@ def test_a_service_is_not_gone_while_its_load_balancer_lingers(world):
     assert world.ours() == []
 
 
+def test_a_service_that_outlives_its_pod_is_named(world):
+    launch(world, ports=[8888])
+    world.interrupt()
+    provisioning.status(refresh=True)
+    [cluster] = provisioning.status(refresh=True)
+    assert cluster.status is Status.GONE
+    assert "perhaps billed: service" in cluster.reason
+
+
+def test_a_pod_that_never_found_a_node_costs_nothing(world, faults):
+    faults.inject("create_node", "capacity")
+    assert isinstance(failure(world), CapacityError)
+    assert provisioning.cost() == []
+
+
 def test_only_ports_need_rights_over_services(world):
     world.token = world.cluster.restricted_token("podder", ["pods"], ("create", "list", "delete"))
     world.write_kubeconfig()

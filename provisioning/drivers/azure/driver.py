@@ -9,7 +9,7 @@ from catalog.cloud_settings.azure import AzureSettings
 from catalog.config import Config
 from cloud_apis.azure import Session, list_all
 from cloud_apis.errors import CloudError, CredentialsError, NotFoundError, RejectedError
-from optimizer.disks import azure_can_boot
+from optimizer.disks import BOOT_DISK_GB, azure_can_boot
 from provisioning import clock
 from provisioning.driver import (
     CLUSTER_ID,
@@ -43,7 +43,7 @@ from provisioning.drivers.azure.sizes import Size, open_sizes
 from provisioning.drivers.azure.states import condition
 
 GROUP = "resource group"
-_DISK_GB = range(30, 4096)
+_DISK_GB = BOOT_DISK_GB["azure"]
 _MAX_LABELS = 46  # of 50 tags, four are ours
 _CONFIDENTIAL = re.compile(r"Standard_(NCC|[DE]C\d+[ae])", re.IGNORECASE)
 

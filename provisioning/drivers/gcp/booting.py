@@ -7,10 +7,16 @@ from typing import Any, NamedTuple
 from catalog.hardware import facts
 from catalog.paths import read_fact_table
 from catalog.schema import Offer
-from optimizer.disks import HYPERDISK, HYPERDISK_IN_PLACE_OF, gcp_disk_type, gcp_series
+from optimizer.disks import (
+    BOOT_DISK_GB,
+    HYPERDISK,
+    HYPERDISK_IN_PLACE_OF,
+    gcp_disk_type,
+    gcp_series,
+)
 from provisioning.driver import Spec
 
-_DISK_GB = range(10, 65537)
+_DISK_GB = BOOT_DISK_GB["gcp"]
 _FREE_IOPS, _MOST_IOPS = 3000, 160_000
 _FREE_MIBPS, _MOST_MIBPS = 140, 2400
 

@@ -8,6 +8,7 @@ from catalog.cloud_settings.oci import OciSettings, is_ocid
 from catalog.config import Config
 from cloud_apis.errors import CloudError, NotFoundError, RejectedError, Scope
 from cloud_apis.oci import Item, Session
+from optimizer.disks import BOOT_DISK_GB
 from provisioning.driver import (
     NODE,
     Abilities,
@@ -22,7 +23,7 @@ from provisioning.driver import (
 from provisioning.drivers.oci import bodies, shapes
 from provisioning.drivers.oci.region import DELETE_ORDER, SUBNET, Region
 
-_DISK_GB = range(50, 32769)
+_DISK_GB = BOOT_DISK_GB["oci"]
 _MAX_LABELS = 6  # of ten free-form tags, four are ours
 
 
