@@ -51,18 +51,27 @@ def _shrinkage(new: Sequence[Offer], old: Sequence[Offer], marketplace: bool) ->
     if lost and not marketplace:
         reasons.append(f"lost regions: {_first_few(lost)}")
     if not (reasons or marketplace) and (collapsed := _regional_collapses(new, old)):
-        reasons.append(f"offers fell in {_first_few(collapsed)}")
+        reasons.append(f"machines fell in {_first_few(collapsed)}")
     return reasons
 
 
 def _regional_collapses(new: Sequence[Offer], old: Sequence[Offer]) -> list[str]:
     """A missing page or list can empty one region's market, and barely move the cloud's total."""
-    before, after = (Counter((it.region, it.market) for it in offers) for offers in (old, new))
-    return [
+    before, after = _machine_counts(old), _machine_counts(new)
+    return sorted(
         f"{region} {market} from {count:,} to {after[region, market]:,}"
         for (region, market), count in before.items()
         if region and count >= REGIONAL_BULK and after[region, market] < count * MIN_ROWS_KEPT
-    ]
+    )
+
+
+def _machine_counts(offers: Sequence[Offer]) -> Counter[tuple[str | None, str]]:
+    """By region and market. Zones are merged, as a region that denies access is listed without."""
+    machines = {
+        (it.region, it.market, it.instance_type, it.accelerator, it.accelerator_count)
+        for it in offers
+    }
+    return Counter(machine[:2] for machine in machines)
 
 
 def _first_few(texts: list[str]) -> str:

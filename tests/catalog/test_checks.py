@@ -104,7 +104,14 @@ def test_one_regions_market_may_not_collapse(left, is_refused):
     ]
     publish("wide", every, source="api")
     reasons = publish("wide", every[: 500 + left], source="api", force=True).overridden_checks
-    assert reasons == [f"offers fell in west spot from 100 to {left}"] * is_refused
+    assert reasons == [f"machines fell in west spot from 100 to {left}"] * is_refused
+
+
+def test_one_region_may_lose_its_zones():
+    zoned = [it._replace(region=r, zone=r + z) for r in "xyz" for z in "abc" for it in OLD]
+    publish("wide", zoned, source="api")
+    unzoned = [it._replace(region="z") for it in OLD]
+    assert publish("wide", zoned[:600] + unzoned, source="api").is_current
 
 
 @pytest.mark.parametrize(
