@@ -14,7 +14,12 @@ HYPERDISK = "hyperdisk-balanced"
 # Hyperdisk costs $0.08 a GB-month, $0.005 an IOPS and $0.04 a MiB/s, and by default takes more of
 # both than were priced. These IOPS and MiB/s for each GB bring it to the rate of the priced type.
 HYPERDISK_IN_PLACE_OF = {"pd-balanced": (2, 0.25), "pd-ssd": (10, 1.0)}
-BOOT_DISK_GB = {"azure": range(30, 4096), "gcp": range(10, 65537), "oci": range(50, 32769)}
+BOOT_DISK_GB = {
+    "aws": range(1, 65537),
+    "azure": range(30, 4096),
+    "gcp": range(10, 65537),
+    "oci": range(50, 32769),
+}
 _AZURE_PREMIUM_DISK, _AZURE_PREMIUM_SIZES = "Premium_LRS", r"(?i)^Standard_(M\d|[^_]*s)"
 _VAST_INCLUDED_GB, _VAST_HOURS_PER_MONTH = 8, 720
 

@@ -9,7 +9,7 @@ from cloud_apis.errors import (
 )
 from provisioning import clock
 from provisioning.clusters import Cluster, Status
-from provisioning.driver import Driver, Resource, State
+from provisioning.driver import Driver, Resource
 from provisioning.errors import LeftRunningError
 from provisioning.observing import is_settled, start_settling, wait_until_up, watch
 from provisioning.specs import spec_text
@@ -59,8 +59,6 @@ def _create(workspace: Workspace, cluster: Cluster, driver: Driver) -> None:
 
 def _clean_up(workspace: Workspace, cluster: Cluster, driver: Driver, error: BaseException) -> None:
     was_refused = not (cluster.creating or cluster.unsettled_until or cluster.known)
-    is_shortage = isinstance(error, CapacityError | QuotaError)
-    only_waited = is_shortage and all(node.state is not State.RUNNING for node in cluster.nodes)
     cluster.status = Status.TERMINATING
     workspace.record(cluster, f"failed: {error}" if str(error) else "cancelled; cleaning up")
     try:
@@ -70,6 +68,6 @@ def _clean_up(workspace: Workspace, cluster: Cluster, driver: Driver, error: Bas
         if not was_refused or cluster.known:
             raise
         end(workspace, cluster, Status.TERMINATED)
-    if only_waited and cluster.usage:  # nodes that never got a machine are not billed
-        cluster.usage = []
+    if isinstance(error, CapacityError | QuotaError) and cluster.usage and not cluster.has_run:
+        cluster.usage = []  # nodes that never got a machine are not billed
         workspace.save(cluster)

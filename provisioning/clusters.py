@@ -65,6 +65,7 @@ class Cluster:
     checked_at: float | None = None
     ended_at: float | None = None
     is_ended_by_user: bool = False  # by `stop` or `down`, which `run` must not undo
+    has_run: bool = False  # some node was seen running
     creating: bool = False  # a create may be on its way to the provider
     unsettled_until: float = 0  # until then, an unanswered create may still show
     known: list[Known] = field(default_factory=list)
@@ -99,6 +100,7 @@ class Cluster:
         return hosts
 
     def note(self, resource: Resource, at: float) -> Known:
+        self.has_run |= resource.kind == NODE and resource.state is State.RUNNING
         for known in self.known:
             if (known.resource.kind, known.resource.id) == (resource.kind, resource.id):
                 known.resource = resource

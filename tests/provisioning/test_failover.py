@@ -146,6 +146,25 @@ def test_what_a_failed_attempt_cost_comes_out_of_the_budget(toy, budget, regions
     assert provisioning.cost()[0].compute == pytest.approx(0.25, abs=0.02)
 
 
+def test_a_node_that_ran_is_charged_although_another_found_no_capacity(toy, faults):
+    stock(toy.offers()[:1])
+    look = toy.driver._look
+
+    def preempt_one_while_the_other_boots(driver):
+        found = look(driver)
+        nodes = [it.resource for it in found if it.resource.kind == "node"]
+        if len(nodes) == 2 and nodes[0].state is State.RUNNING:
+            toy.change(nodes[0], state=State.FAILED)
+        if len(nodes) == 2 and nodes[1].state is State.PENDING:
+            toy.change(nodes[1], state=State.PENDING)
+        return found
+
+    toy.driver._look = preempt_one_while_the_other_boots
+    with pytest.raises(LaunchError, match="did not come up"):
+        launch(job={"num_nodes": 2})
+    assert provisioning.cost()[0].compute > 0
+
+
 def test_a_discount_turns_the_cap_into_a_bid_in_list_prices(toy, home):
     (home / "config.yaml").write_text("prices: {discounts: [{cloud: toy, percent: 50}]}")
     cluster = launch(max_hourly_cost=0.75)
