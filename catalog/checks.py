@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from catalog.schema import Offer
@@ -17,6 +18,9 @@ SPOT_JUMP_FACTOR = 4.0
 BULK = 5
 # A region's smaller markets can halve with one retired machine family.
 REGIONAL_BULK = 100
+_machine = attrgetter(
+    "region", "market", "instance_type", "offer_id", "accelerator", "accelerator_count"
+)
 
 
 def refusal_reasons(
@@ -45,37 +49,27 @@ def _prices(offers: Sequence[Offer], market: str) -> dict[Any, float | None]:
 
 def _shrinkage(new: Sequence[Offer], old: Sequence[Offer], marketplace: bool) -> list[str]:
     reasons = []
-    if len(new) < len(old) * (MIN_MARKETPLACE_ROWS_KEPT if marketplace else MIN_ROWS_KEPT):
+    # A region that denies access is listed without its zones, which is no loss of machines.
+    zoned = {offer.region for offer in new if offer.zone}
+    unzoned = {it.region for it in new} - zoned
+    before = len({(_machine(it), it.region in unzoned or it.zone) for it in old})
+    if len(new) < before * (MIN_MARKETPLACE_ROWS_KEPT if marketplace else MIN_ROWS_KEPT):
         reasons.append(f"rows fell from {len(old):,} to {len(new):,}")
     lost = sorted({offer.region for offer in old if offer.region} - {offer.region for offer in new})
     if lost and not marketplace:
-        reasons.append(f"lost regions: {_first_few(lost)}")
-    if not (reasons or marketplace) and (collapsed := _regional_collapses(new, old)):
-        reasons.append(f"machines fell in {_first_few(collapsed)}")
+        more = f" and {len(lost) - 5} more" if len(lost) > 5 else ""
+        reasons.append(f"lost regions: {', '.join(lost[:5])}{more}")
     return reasons
 
 
-def _regional_collapses(new: Sequence[Offer], old: Sequence[Offer]) -> list[str]:
-    """A missing page or list can empty one region's market, and barely move the cloud's total."""
-    before, after = _machine_counts(old), _machine_counts(new)
-    return sorted(
-        f"{region} {market} from {count:,} to {after[region, market]:,}"
-        for (region, market), count in before.items()
-        if region and count >= REGIONAL_BULK and after[region, market] < count * MIN_ROWS_KEPT
-    )
-
-
-def _machine_counts(offers: Sequence[Offer]) -> Counter[tuple[str | None, str]]:
-    """By region and market. Zones are merged, as a region that denies access is listed without."""
-    machines = {
-        (it.region, it.market, it.instance_type, it.accelerator, it.accelerator_count)
-        for it in offers
+def collapsed_regions(new: Sequence[Offer], old: Sequence[Offer]) -> dict[str, str]:
+    """With why. A missing page can empty one region's market and barely move the cloud's total."""
+    before, after = (Counter(it[:2] for it in set(map(_machine, rows))) for rows in (old, new))
+    return {
+        region: f"its {market} machines fell from {count:,} to {after[region, market]:,}"
+        for (region, market), count in sorted(it for it in before.items() if it[0][0])
+        if count >= REGIONAL_BULK and after[region, market] < count * MIN_ROWS_KEPT
     }
-    return Counter(machine[:2] for machine in machines)
-
-
-def _first_few(texts: list[str]) -> str:
-    return ", ".join(texts[:5]) + (f" and {len(texts) - 5} more" if len(texts) > 5 else "")
 
 
 def _price_changes(market: str, pairs: list[tuple[float, float | None]]) -> list[str]:

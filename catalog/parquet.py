@@ -46,15 +46,12 @@ def write_offers(offers: Sequence[Offer], path: Path) -> None:
                 writer.write_table(part, row_group_size=_ROWS_PER_GROUP)
 
 
-def oldest_observation(snapshot: Snapshot, regions: Sequence[str] = ()) -> datetime | None:
-    """Of the rows in `regions`, or of all. None if one of those regions has no row."""
+def oldest_by_region(snapshot: Snapshot) -> dict[str | None, datetime]:
+    """When each region's oldest row was observed."""
     with open(snapshot.path, "rb") as file:
         table = pq.ParquetFile(file).read(["region", "observed_at"])
     grouped = table.group_by("region").aggregate([("observed_at", "min")]).to_pylist()
-    oldest = {row["region"]: row["observed_at_min"].replace(tzinfo=UTC) for row in grouped}
-    if not oldest or not set(regions) <= set(oldest):
-        return None
-    return min(oldest[region] for region in regions or oldest)
+    return {row["region"]: row["observed_at_min"].replace(tzinfo=UTC) for row in grouped}
 
 
 def read_offers(snapshot: Snapshot) -> list[Offer]:

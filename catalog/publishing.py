@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
 from operator import itemgetter
 from typing import Any
 
 from catalog import hardware, places
-from catalog.checks import refusal_reasons
+from catalog.checks import collapsed_regions, refusal_reasons
 from catalog.collector import collector_paused
 from catalog.config import load_config
 from catalog.errors import InputError, PublishRefusedError
@@ -36,6 +36,7 @@ class Published:
     duplicates: int
     unknown_accelerators: list[str]
     overridden_checks: list[str]
+    held_regions: dict[str, str] = field(default_factory=dict)  # failed the checks, and why
     hidden_starter: Snapshot | None = None  # newer shipped prices, which only ever fill a gap
 
     def summary(self) -> str:
@@ -52,6 +53,10 @@ class Published:
 
     def notes(self) -> list[str]:
         notes = [f"published by force although {reason}" for reason in self.overridden_checks]
+        notes += (
+            f"{region} keeps its old rows: {why}. If the change is real, repeat with --force"
+            for region, why in self.held_regions.items()
+        )
         if self.hidden_starter:
             notes.append(
                 "these prices serve in place of the starter's newer ones, of "
@@ -78,13 +83,13 @@ def publish(
     failed_regions: Collection[str] = (),
     coverage: str = "",
     marketplace: bool = False,
-    own_rates: bool = False,
+    own_cluster: bool = False,
     force: bool = False,
 ) -> Published:
     """Store `offers` as the cloud's prices at `observed_at`.
 
     Rows outside `regions` or inside `failed_regions` are kept from the previous snapshot,
-    or from the starter if there is none.
+    or from the starter if there is none. So are those of a region that fails the checks alone.
 
     Raises:
         PublishRefusedError: the publish checks failed and `force` is false.
@@ -103,23 +108,20 @@ def publish(
 
     tidied = [_tidy(offer, cloud, source, moment) for offer in offers if refreshed(offer)]
     fresh = settle_duplicates(tidied)
+    duplicates = len(tidied) - len(fresh)
     keep_days = load_config(home).history.keep_days
     store = Store.at(home)
     with writing(store, cloud) as writer:
-        baseline = _baseline(store, cloud, source, coverage, moment)
-        compared = read_offers(baseline) if baseline else []
-        if own_rates:  # the user may change those as they please
-            compared = [offer._replace(price=None) for offer in compared]
-        reasons = refusal_reasons(
-            fresh,
-            [offer for offer in compared if offer.source == source and refreshed(offer)],
-            marketplace=marketplace or cloud in MARKETPLACES,
-            old_is_later=baseline is not None and baseline.observed_at > moment,
-        )
+        # The user's own nodes and rates change as they please.
+        baseline = None if own_cluster else _baseline(store, cloud, source, coverage, moment)
+        old = list(filter(refreshed, _comparable(store, baseline))) if baseline else []
+        is_later = baseline is not None and baseline.observed_at > moment
+        reasons, held = _judged(fresh, old, marketplace or cloud in MARKETPLACES, is_later, force)
         if reasons and not force:
             raise PublishRefusedError(cloud, reasons)
-        previous = _served(store, cloud, moment) if regions or failed_regions else []
-        kept = [offer for offer in previous if not refreshed(offer)]
+        fresh = [offer for offer in fresh if offer.region not in held]
+        previous = _served(store, cloud, moment) if regions or failed_regions or held else []
+        kept = [offer for offer in previous if not refreshed(offer) or offer.region in held]
         snapshot, is_current = writer.add(
             partial(write_offers, fresh + kept),
             source=source,
@@ -136,9 +138,10 @@ def publish(
         is_current,
         unpriced=sum(offer.price is None for offer in fresh),
         carried_over=len(kept),
-        duplicates=len(tidied) - len(fresh),
+        duplicates=duplicates,
         unknown_accelerators=sorted(name for name in names if not hardware.facts(name)),
         overridden_checks=reasons,
+        held_regions=held,
         hidden_starter=starter if is_current and starter and starter.observed_at > moment else None,
     )
 
@@ -171,6 +174,26 @@ def _tidy(offer: Offer, cloud: str, source: str, moment: datetime) -> Offer:
     continent, price = places.continent_of(country), known_price(offer.price)
     observed_at = min(offer.observed_at, moment) if offer.observed_at else moment
     return _tidied(offer, cloud, country, continent, price, source, observed_at)
+
+
+def _judged(
+    new: list[Offer], old: list[Offer], marketplace: bool, old_is_later: bool, force: bool
+) -> tuple[list[str], dict[str, str]]:
+    """What speaks against the whole, and the regions to hold back so that the rest can go on."""
+    reasons = refusal_reasons(new, old, marketplace=marketplace, old_is_later=old_is_later)
+    collapsed = {} if reasons or marketplace or old_is_later else collapsed_regions(new, old)
+    if force or all(offer.region in collapsed for offer in new):
+        return [*reasons, *(f"{region}: {why}" for region, why in collapsed.items())], {}
+    return reasons, collapsed
+
+
+def _comparable(store: Store, baseline: Snapshot) -> list[Offer]:
+    """Its rows, less those carried over from a refresh of another source or coverage."""
+    history = store.history(baseline.cloud)
+    unlike = {it.observed_at for it in history if it.coverage != baseline.coverage}
+    unlike -= {it.observed_at for it in history if it.coverage == baseline.coverage}
+    rows = read_offers(baseline)
+    return [it for it in rows if it.source == baseline.source and it.observed_at not in unlike]
 
 
 def _served(store: Store, cloud: str, moment: datetime) -> list[Offer]:

@@ -70,7 +70,8 @@ def find_contexts() -> Contexts:
     kubeconfig = _read_kubeconfig()
     if kubeconfig and kubeconfig["contexts"]:
         return Contexts(list(kubeconfig["contexts"]), kubeconfig["current-context"] or None)
-    if os.environ.get("KUBERNETES_SERVICE_HOST"):
+    token = import_sdk("kubernetes.config.incluster_config", "kubernetes").SERVICE_TOKEN_FILENAME
+    if os.environ.get("KUBERNETES_SERVICE_HOST") and os.path.exists(token):  # a pod may have none
         return Contexts([IN_CLUSTER], IN_CLUSTER)
     raise CredentialsError(
         f"No Kubernetes context in {_kubeconfig_paths()}. Set KUBECONFIG to your cluster's file."

@@ -50,7 +50,7 @@ def main(fetcher_class: type[Fetcher], arguments: Sequence[str] | None = None) -
             _say(f"Error: {error}")
             sys.exit(2 if isinstance(error, InputError) else 1)
         _report(fetcher.cloud, fetched)
-        sys.exit(1 if fetched.failed_regions else 0)
+        sys.exit(1 if fetched.is_partial else 0)
 
     name = f"python -m fetchers.{fetcher_class.cloud}"
     parameters: list[click.Parameter] = [*_FLAGS, *fetcher_class.flags]

@@ -24,6 +24,8 @@ class Site(Protocol):
 
 
 def open_site(address: str) -> Site:
+    if not address.strip():  # as from a scheduler's unset variable
+        raise InputError("The mirror's address is empty. Give a folder, or an s3 or https address.")
     parts = urlsplit(address)
     if parts.scheme == "s3":
         return _Bucket(parts.netloc, parts.path.strip("/"))

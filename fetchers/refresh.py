@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from filelock import FileLock, Timeout
@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from catalog.config import load_config
 from catalog.errors import InputError, OfferbookError, did_you_mean
 from catalog.importing import PUBLIC_CATALOG_SOURCE
-from catalog.parquet import oldest_observation
+from catalog.parquet import oldest_by_region
 from catalog.paths import Home
 from catalog.publishing import Published
 from catalog.schema import cloud_name
@@ -75,7 +75,7 @@ class _Refresh:
     ) -> None:
         self.home, self.source, self.older_than = home, source, older_than
         self.options, self.by_name = options, by_name
-        self.mirror = Mirror(mirror) if mirror else None
+        self.mirror = None if mirror is None else Mirror(mirror)
         self.store = Store.at(home)
         self.config = load_config(home)
         self.providers = registry.providers()
@@ -111,7 +111,7 @@ class _Refresh:
         try:
             (self.store.root / "locks").mkdir(parents=True, exist_ok=True)
             with FileLock(self.store.root / "locks" / f"{cloud}.refresh.lock", timeout=0):
-                outcome = self._fresh_enough(cloud) or self._refresh(cloud, progress)
+                outcome = self._if_due(cloud, progress)
         except Timeout:
             outcome = Outcome(cloud, "skipped", "another process is refreshing it")
         except (OfferbookError, CloudError, OSError) as error:
@@ -121,25 +121,26 @@ class _Refresh:
         bar(outcome.status, 1, 1)
         return outcome
 
-    def _fresh_enough(self, cloud: str) -> Outcome | None:
+    def _if_due(self, cloud: str, progress: Progress) -> Outcome:
         held = self.store.current(cloud) if self.older_than is not None else None
         if held is None or self.older_than is None:
-            return None
-        if held.source == PUBLIC_CATALOG_SOURCE and not self.options.regions:
-            checked: datetime | None = held.published_at  # the file keeps its own old date
-        else:  # regions that failed or were not asked for are older than their snapshot
-            checked = oldest_observation(held, self.options.regions)
-        if checked is None or now() - checked >= self.older_than:
-            return None
-        return Outcome(cloud, "unchanged", f"refreshed {age_text(checked)} ago")
+            return self._refresh(cloud, progress, self.options)
+        dates = _refresh_dates(held, self.options.regions)
+        due = [name for name, at in dates.items() if now() - at >= self.older_than]
+        if not due:
+            return Outcome(cloud, "unchanged", f"refreshed {age_text(min(dates.values()))} ago")
+        # A dead region is retried alone. Once most are due, a whole refresh finds new ones too.
+        few = tuple(filter(None, due)) if all(due) and 2 * len(due) < len(dates) else ()
+        options = replace(self.options, regions=few) if few else self.options
+        return self._refresh(cloud, progress, options)
 
-    def _refresh(self, cloud: str, progress: Progress) -> Outcome:
+    def _refresh(self, cloud: str, progress: Progress, options: Options) -> Outcome:
         if self.mirror:
             return self._from_mirror(self.mirror, cloud)
         provider = self.providers[cloud]
         why_not = "it has no price API"
         if provider.fetcher and self.source != "skypilot":
-            fetcher: Fetcher = registry.load("fetcher", cloud)(self.options, self.config)
+            fetcher: Fetcher = registry.load("fetcher", cloud)(options, self.config)
             try:
                 fetcher.check_credentials()
             except CredentialsError as error:
@@ -173,7 +174,7 @@ class _Refresh:
     def _from_provider(self, fetcher: Fetcher, progress: Progress) -> Outcome:
         fetched = run_fetcher(fetcher, self.home, progress)
         outcome = _published(fetched.published, fetched.remarks())
-        if fetched.failed_regions:
+        if fetched.is_partial:
             outcome.status = "partial"
         return outcome
 
@@ -200,6 +201,15 @@ class _Refresh:
         return Outcome(cloud, "updated", detail)
 
 
+def _refresh_dates(held: Snapshot, regions: tuple[str, ...]) -> dict[str | None, datetime]:
+    """Of `regions`, or of all. One that failed or was not asked for is older than its snapshot."""
+    if held.source == PUBLIC_CATALOG_SOURCE and not regions:
+        return {None: held.published_at}  # the file keeps its own old date however often fetched
+    dates, never = oldest_by_region(held), datetime.min.replace(tzinfo=UTC)
+    return {name: dates.get(name, never) for name in regions} or dates or {None: never}
+
+
 def _published(published: Published, notes: list[str]) -> Outcome:
     status: Status = "updated" if published.is_current else "unchanged"
+    status = "partial" if published.held_regions else status
     return Outcome(published.snapshot.cloud, status, published.summary(), notes)

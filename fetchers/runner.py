@@ -25,6 +25,10 @@ class Fetched:
     skipped: dict[str, int]
     notes: list[str]
 
+    @property
+    def is_partial(self) -> bool:
+        return bool(self.failed_regions or self.published.held_regions)
+
     def remarks(self) -> list[str]:
         return [
             *(f"left out {count:,}: {reason}" for reason, count in self.skipped.items()),
@@ -66,8 +70,8 @@ def run_fetcher(
         regions=regions,
         failed_regions=manifest.failed_regions,
         coverage=parsed.coverage if options.zones else f"{parsed.coverage} no-zones".strip(),
-        marketplace=fetcher.marketplace or fetcher.own_cluster,
-        own_rates=fetcher.own_cluster,
+        marketplace=fetcher.marketplace,
+        own_cluster=fetcher.own_cluster,
         force=options.force,
     )
     notes = [*manifest.notes, *parsed.notes, *published.notes()]

@@ -1,8 +1,6 @@
 """Nebius's refusals and failed operations, as our typed errors."""
 
-from cloud_apis.environment import (
-    import_sdk,
-)
+from cloud_apis.environment import import_sdk
 from cloud_apis.errors import (
     CapacityError,
     CloudError,
@@ -47,6 +45,8 @@ def translate(code: str, text: str, details: list[Message]) -> CloudError:
         return UnavailableError(f"{text} Try again later.")
     if "operation_conflict" in kinds:
         return ConflictError(text)
+    if code == "ABORTED":  # nothing was changed, and gRPC means it to be sent again
+        return UnavailableError(f"{text} Try again later.")
     by_code = {"FAILED_PRECONDITION": PreconditionError, "OUT_OF_RANGE": OutOfRangeError}
     return by_code.get(code, RejectedError)(text)
 

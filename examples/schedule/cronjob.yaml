@@ -24,6 +24,9 @@ spec:
       template:
         spec:
           restartPolicy: Never
+          # To list this cluster's own nodes too, name a service account that may list nodes
+          # and pods instead.
+          automountServiceAccountToken: false
           containers:
             - name: refresh
               image: registry.example.com/offerbook:0.1.0

@@ -34,12 +34,13 @@ class AwsFetcher(Fetcher):
         has_advice = replies.SPOT_ADVISOR in saved
         bands = spot.interruption_bands(raw.load(replies.SPOT_ADVISOR)) if has_advice else {}
         builder = OfferBuilder(bands, parsed.skipped)
-        spot_only = []
+        spot_only, spotless = [], []
         for name in self._regions(raw):
             region = Region(name, _price_list(raw, name, parsed.skipped))
             if replies.EC2 + name in saved:
                 region.add_ec2(raw.load(replies.EC2 + name), parsed.skipped)
-                # Kept rows carry their source, so the checks skip those of the other kind too.
+                if not region.spot_prices:
+                    spotless.append(name)
                 parsed.coverage, parsed.source = "zones", f"{self.source}+ec2"
             elif name in feed:
                 region.spot_prices = spot.feed_prices(feed[name], parsed.skipped)
@@ -48,6 +49,8 @@ class AwsFetcher(Fetcher):
             parsed.offers.extend(builder.offers(region))
         if spot_only:
             parsed.notes.append(f"no price list, so spot prices only, in {', '.join(spot_only)}")
+        if spotless:
+            parsed.notes.append(f"EC2 gave no spot prices in {', '.join(spotless)}")
         if unnamed := ", ".join(sorted(builder.unnamed_accelerators)):
             parsed.notes.append(f"listed without their accelerators, which are unknown: {unnamed}")
         return parsed

@@ -85,15 +85,22 @@ class AzureFetcher(Fetcher):
             regions = sorted(set(self.options.regions))
         with_skus = bool(raw.names(replies.SKUS))
         offers: list[Offer] = []
+        unlisted = []
         for region in regions:
-            offered = offered_sizes(replies.skus(raw, region), region) if with_skus else None
+            skus = list(replies.skus(raw, region)) if with_skus else []
+            if with_skus and not skus:
+                unlisted.append(region)
+            offered = offered_sizes(skus, region) if skus else None
             offers += pricing.offers(region, replies.prices(raw, region), offered)
         if card and offers and not any(offer.price for offer in offers):
             raise BadReplyError("The rate card prices none of Azure's sizes. Check the offer id.")
+        notes = pricing.notes()
+        if unlisted:
+            notes.append(f"no Resource SKUs, so public prices only, in {', '.join(unlisted)}")
         return Parsed(
             offers,
             pricing.skipped,
-            pricing.notes(),
+            notes,
             source=RATE_CARD_SOURCE if card else None,
             coverage="resource-skus" if with_skus else "",
         )

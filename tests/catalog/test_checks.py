@@ -94,24 +94,47 @@ def test_real_history_passes(reference_data, cloud):
         assert result.error is None
 
 
-@pytest.mark.parametrize(("left", "is_refused"), [(0, True), (59, True), (60, False)])
-def test_one_regions_market_may_not_collapse(left, is_refused):
-    every = [
-        it._replace(region=region, market=market)
-        for region in ("east", "north", "west")
-        for market in ("on_demand", "spot")
-        for it in OLD
-    ]
-    publish("wide", every, source="api")
-    reasons = publish("wide", every[: 500 + left], source="api", force=True).overridden_checks
-    assert reasons == [f"machines fell in west spot from 100 to {left}"] * is_refused
+WIDE = [
+    it._replace(region=region, market=market)
+    for region in ("east", "north", "west")
+    for market in ("on_demand", "spot")
+    for it in OLD
+]
 
 
-def test_one_region_may_lose_its_zones():
-    zoned = [it._replace(region=r, zone=r + z) for r in "xyz" for z in "abc" for it in OLD]
+@pytest.mark.parametrize(("left", "is_held"), [(0, True), (59, True), (60, False)])
+def test_a_region_whose_market_collapses_keeps_its_rows_and_stops_no_other(left, is_held):
+    publish("wide", WIDE, source="api", observed_at="2026-01-01")
+    for day in ("2026-02-01", "2026-02-02"):
+        result = publish("wide", WIDE[: 500 + left], source="api", observed_at=day)
+        why = f"its spot machines fell from 100 to {left}"
+        assert result.held_regions == ({"west": why} if is_held else {})
+    found = catalog.search(cloud="wide", market="any")
+    assert sum(it.observed_at.month == 1 for it in found) == 200 * is_held
+    assert publish("wide", WIDE[: 500 + left], source="api", force=True).snapshot.rows == 500 + left
+
+
+def test_a_collapse_in_the_only_region_asked_for_is_refused():
+    publish("wide", WIDE, source="api")
+    with pytest.raises(PublishRefusedError, match="west: its spot machines fell from 100 to 50"):
+        publish("wide", WIDE[:550], source="api", regions=["west"])
+
+
+def test_regions_may_lose_their_zones():
+    zoned = [it._replace(region=r, zone=r + z) for r in "xyz" for z in "abcd" for it in OLD]
     publish("wide", zoned, source="api")
-    unzoned = [it._replace(region="z") for it in OLD]
-    assert publish("wide", zoned[:600] + unzoned, source="api").is_current
+    unzoned = [it._replace(region=region) for region in "yz" for it in OLD]
+    assert publish("wide", zoned[:400] + unzoned, source="api").snapshot.rows == 600
+
+
+def test_rows_carried_over_from_another_coverage_are_not_compared():
+    narrow = {"source": "api", "coverage": "account"}
+    publish("acme", OLD[:50], regions=["r0"], observed_at="2026-02-01", **narrow)
+    assert publish("acme", [it for it in OLD[:50] if it.region < "r2"], **narrow).is_current
+
+
+def test_an_own_cluster_may_shrink_to_one_node():
+    assert publish("acme", OLD[:1], source="api", own_cluster=True).snapshot.rows == 1
 
 
 @pytest.mark.parametrize(

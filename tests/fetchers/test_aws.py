@@ -211,6 +211,12 @@ def test_a_region_closed_to_the_account_gets_public_prices(account, why):
     assert (prices(), prices(WEST)) == (ZONE_PRICES, PUBLIC_PRICES)
 
 
+def test_a_region_with_no_spot_history_is_named(account, monkeypatch):
+    replies, empty = account.replies, {"DescribeSpotPriceHistory": {"spotPriceHistorySet": []}}
+    monkeypatch.setattr(account, "replies", lambda it: replies(it) | (empty if it == WEST else {}))
+    assert refresh().notes == [f"EC2 gave no spot prices in {WEST}"]
+
+
 def test_a_region_where_ec2_is_down_keeps_its_rows(account):
     refresh()
     before = prices(WEST)

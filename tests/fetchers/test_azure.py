@@ -383,6 +383,14 @@ def test_a_failing_region_keeps_its_old_rows_and_date(failure, cloud):
     assert (kept.price, kept.observed_at, prices(CPU)["on_demand"]) == (0.12, MARCH, 0.11)
 
 
+def test_a_region_with_no_resource_skus_gets_its_public_prices(cloud, login):
+    cloud.intercept = lambda it: (
+        {"value": []} if it.path.endswith("skus") and asks_for(it, "eastus") else None
+    )
+    assert "no Resource SKUs, so public prices only, in eastus" in refresh().notes
+    assert prices(CPU) == {"on_demand": 0.1, "spot": 0.02}
+
+
 def test_a_region_whose_resource_skus_fail_keeps_its_old_rows(cloud, login):
     refresh(observed_at=MARCH)
     cloud.intercept = lambda it: (

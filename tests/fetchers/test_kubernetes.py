@@ -234,6 +234,9 @@ def test_inside_a_pod_its_service_account_is_used(cluster, kubeconfig, tmp_path,
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", cluster.url.rpartition(":")[2])
     offer = refresh()["1xH100"]
     assert (offer.region, offer.devices_free) == ("in-cluster", 1)
+    (tmp_path / "token").unlink()
+    with pytest.raises(CredentialsError, match="No Kubernetes context"):
+        fetcher({}).check_credentials()
 
 
 def test_saved_replies_hold_no_secret_and_give_the_same_offers(cluster, kubeconfig, tmp_path):

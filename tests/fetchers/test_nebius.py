@@ -44,6 +44,7 @@ H100 = "gpu-h100-sxm_8gpu-128vcpu-1600gb"
 CPU = "cpu-d3_4vcpu-16gb"
 CREATE = "compute.v1.InstanceService/Create"
 PASSING_FAULTS = {
+    "aborted": Refusal("ABORTED"),
     "unavailable": Refusal("UNAVAILABLE"),
     "exhausted": Refusal("RESOURCE_EXHAUSTED", too_many_requests={}),
     "internal": Refusal("INTERNAL"),

@@ -147,6 +147,35 @@ def test_older_than_goes_by_the_oldest_row_that_is_asked_for():
     assert status("typo") == "failed"
 
 
+def test_older_than_retries_a_failed_region_alone(monkeypatch):
+    asked = []
+
+    def download(self, into):
+        asked.append(self.options.regions)
+        for region in self.options.regions or ("east", "north", "west"):
+            with into.region(region):
+                if region in self.down:
+                    raise UnavailableError("timed out")
+                into.raw.save(region, 1.0)
+
+    def status():
+        return refresh(["good"], older_than=timedelta(hours=6))[0].status
+
+    monkeypatch.setattr(Working, "download", download)
+    monkeypatch.setattr(Working, "down", ["west"])
+    old = [offer("good", "m", 1, region=region) for region in ("east", "north", "west")]
+    stock(old, source="good-api", observed_at="2026-01-01")
+    assert [status(), status()] == ["partial", "failed"]
+    monkeypatch.setattr(Working, "down", [])
+    assert [status(), status()] == ["updated", "unchanged"]
+    assert asked == [(), ("west",), ("west",)]
+
+
+@pytest.mark.parametrize("command", [("publish",), ("refresh", "--mirror")])
+def test_an_empty_mirror_address_is_refused(command):
+    assert "address is empty" in run(*command, "", status=2).stderr
+
+
 def test_an_undated_file_replaces_only_a_stale_starter(public, starter):
     public.handler = lambda request: Reply(CSV)
     old = {"source": "api", "observed_at": "2026-01-01"}
