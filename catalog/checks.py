@@ -23,8 +23,19 @@ _machine = attrgetter(
 )
 
 
-def refusal_reasons(
-    new: Sequence[Offer], old: Sequence[Offer], *, marketplace: bool, old_is_later: bool = False
+def judge(
+    new: list[Offer], old: list[Offer], marketplace: bool, old_is_later: bool, force: bool
+) -> tuple[list[str], dict[str, str]]:
+    """What speaks against the whole, and the regions to hold back so that the rest can go on."""
+    reasons = _refusal_reasons(new, old, marketplace=marketplace, old_is_later=old_is_later)
+    collapsed = {} if reasons or marketplace or old_is_later else _collapsed_regions(new, old)
+    if force or all(offer.region in collapsed for offer in new):
+        return [*reasons, *(f"{region}: {why}" for region, why in collapsed.items())], {}
+    return reasons, collapsed
+
+
+def _refusal_reasons(
+    new: Sequence[Offer], old: Sequence[Offer], *, marketplace: bool, old_is_later: bool
 ) -> list[str]:
     """Why `new` should not follow `old`. Empty if it may."""
     if not new:
@@ -52,7 +63,7 @@ def _shrinkage(new: Sequence[Offer], old: Sequence[Offer], marketplace: bool) ->
     # A region that denies access is listed without its zones, which is no loss of machines.
     zoned = {offer.region for offer in new if offer.zone}
     unzoned = {it.region for it in new} - zoned
-    before = len({(_machine(it), it.region in unzoned or it.zone) for it in old})
+    before = len({(_machine(it), None if it.region in unzoned else it.zone) for it in old})
     if len(new) < before * (MIN_MARKETPLACE_ROWS_KEPT if marketplace else MIN_ROWS_KEPT):
         reasons.append(f"rows fell from {len(old):,} to {len(new):,}")
     lost = sorted({offer.region for offer in old if offer.region} - {offer.region for offer in new})
@@ -62,7 +73,7 @@ def _shrinkage(new: Sequence[Offer], old: Sequence[Offer], marketplace: bool) ->
     return reasons
 
 
-def collapsed_regions(new: Sequence[Offer], old: Sequence[Offer]) -> dict[str, str]:
+def _collapsed_regions(new: Sequence[Offer], old: Sequence[Offer]) -> dict[str, str]:
     """With why. A missing page can empty one region's market and barely move the cloud's total."""
     before, after = (Counter(it[:2] for it in set(map(_machine, rows))) for rows in (old, new))
     return {

@@ -9,7 +9,8 @@ from operator import itemgetter
 from typing import Any
 
 from catalog import hardware, places
-from catalog.checks import collapsed_regions, refusal_reasons
+from catalog.baselines import comparable_rows, find_baseline
+from catalog.checks import judge
 from catalog.collector import collector_paused
 from catalog.config import load_config
 from catalog.errors import InputError, PublishRefusedError
@@ -113,10 +114,10 @@ def publish(
     store = Store.at(home)
     with writing(store, cloud) as writer:
         # The user's own nodes and rates change as they please.
-        baseline = None if own_cluster else _baseline(store, cloud, source, coverage, moment)
-        old = list(filter(refreshed, _comparable(store, baseline))) if baseline else []
+        baseline = None if own_cluster else find_baseline(store, cloud, source, coverage, moment)
+        old = list(filter(refreshed, comparable_rows(store, baseline))) if baseline else []
         is_later = baseline is not None and baseline.observed_at > moment
-        reasons, held = _judged(fresh, old, marketplace or cloud in MARKETPLACES, is_later, force)
+        reasons, held = judge(fresh, old, marketplace or cloud in MARKETPLACES, is_later, force)
         if reasons and not force:
             raise PublishRefusedError(cloud, reasons)
         fresh = [offer for offer in fresh if offer.region not in held]
@@ -176,26 +177,6 @@ def _tidy(offer: Offer, cloud: str, source: str, moment: datetime) -> Offer:
     return _tidied(offer, cloud, country, continent, price, source, observed_at)
 
 
-def _judged(
-    new: list[Offer], old: list[Offer], marketplace: bool, old_is_later: bool, force: bool
-) -> tuple[list[str], dict[str, str]]:
-    """What speaks against the whole, and the regions to hold back so that the rest can go on."""
-    reasons = refusal_reasons(new, old, marketplace=marketplace, old_is_later=old_is_later)
-    collapsed = {} if reasons or marketplace or old_is_later else collapsed_regions(new, old)
-    if force or all(offer.region in collapsed for offer in new):
-        return [*reasons, *(f"{region}: {why}" for region, why in collapsed.items())], {}
-    return reasons, collapsed
-
-
-def _comparable(store: Store, baseline: Snapshot) -> list[Offer]:
-    """Its rows, less those carried over from a refresh of another source or coverage."""
-    history = store.history(baseline.cloud)
-    unlike = {it.observed_at for it in history if it.coverage != baseline.coverage}
-    unlike -= {it.observed_at for it in history if it.coverage == baseline.coverage}
-    rows = read_offers(baseline)
-    return [it for it in rows if it.source == baseline.source and it.observed_at not in unlike]
-
-
 def _served(store: Store, cloud: str, moment: datetime) -> list[Offer]:
     """What a query gave until now. The starter's rows are marked, so no check compares them."""
     if own := store.current(cloud, as_of=moment):
@@ -203,13 +184,3 @@ def _served(store: Store, cloud: str, moment: datetime) -> list[Offer]:
     starter = STARTER.current(cloud, as_of=moment)
     rows = read_offers(starter) if starter else []
     return [offer._replace(source=f"{offer.source} (starter)") for offer in rows]
-
-
-def _baseline(
-    store: Store, cloud: str, source: str, coverage: str, moment: datetime
-) -> Snapshot | None:
-    """The source's last snapshot up to `moment`, else its first one after."""
-    alike = [it for it in store.history(cloud) if (it.source, it.coverage) == (source, coverage)]
-    earlier = [it for it in reversed(alike) if it.observed_at <= moment]
-    later = [it for it in alike if it.observed_at > moment]
-    return next((it for it in earlier + later if it.is_intact()), None)
