@@ -114,8 +114,9 @@ def publish(
     store = Store.at(home)
     with writing(store, cloud) as writer:
         # The user's own nodes and rates change as they please.
-        baseline = None if own_cluster else find_baseline(store, cloud, source, coverage, moment)
-        old = list(filter(refreshed, comparable_rows(store, baseline))) if baseline else []
+        history = [] if own_cluster else store.history(cloud)
+        baseline = find_baseline(history, source, coverage, moment)
+        old = list(filter(refreshed, comparable_rows(history, baseline))) if baseline else []
         is_later = baseline is not None and baseline.observed_at > moment
         reasons, held = judge(fresh, old, marketplace or cloud in MARKETPLACES, is_later, force)
         if reasons and not force:
@@ -179,8 +180,10 @@ def _tidy(offer: Offer, cloud: str, source: str, moment: datetime) -> Offer:
 
 def _served(store: Store, cloud: str, moment: datetime) -> list[Offer]:
     """What a query gave until now. The starter's rows are marked, so no check compares them."""
-    if own := store.current(cloud, as_of=moment):
-        return read_offers(own)
-    starter = STARTER.current(cloud, as_of=moment)
-    rows = read_offers(starter) if starter else []
-    return [offer._replace(source=f"{offer.source} (starter)") for offer in rows]
+    snapshot = store.current_or_starter(cloud, as_of=moment)
+    if snapshot is None:
+        return []
+    rows = read_offers(snapshot)
+    if snapshot.is_starter:
+        return [offer._replace(source=f"{offer.source} (starter)") for offer in rows]
+    return rows

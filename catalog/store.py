@@ -178,10 +178,13 @@ class Store:
             )
         yield from (snapshot for snapshot in reversed(self.history(cloud)) if snapshot != head)
 
+    def current_or_starter(self, cloud: str, as_of: datetime | None = None) -> Snapshot | None:
+        return self.current(cloud, as_of) or STARTER.current(cloud, as_of)
+
     def serving(self, as_of: datetime | None = None) -> dict[str, Snapshot]:
         """Each cloud's snapshot for queries: its own, else the starter's."""
         found = {
-            cloud: self.current(cloud, as_of) or STARTER.current(cloud, as_of)
+            cloud: self.current_or_starter(cloud, as_of)
             for cloud in sorted({*self.clouds(), *STARTER.clouds()})
         }
         return {cloud: snapshot for cloud, snapshot in found.items() if snapshot}

@@ -15,7 +15,7 @@ from catalog.importing import (
 )
 from catalog.paths import Home
 from catalog.schema import STALE_AFTER_DAYS
-from catalog.store import STARTER, Snapshot, Store
+from catalog.store import Snapshot, Store
 from catalog.text_files import decode
 from catalog.times import now, parse_time
 from cloud_apis.environment import endpoint
@@ -37,7 +37,7 @@ def fill_from_public_catalog(cloud: str, home: Home, force: bool) -> Imported | 
 
     data, modified = client.read("GET", f"{cloud}/vms.csv", consume)
     changed_at = _header_time(modified) or _last_commit_time(cloud, client.base_url == base)
-    held = Store.at(home).current(cloud) or STARTER.current(cloud)
+    held = Store.at(home).current_or_starter(cloud)
     if held and is_first_hand(held) and not force and not _is_outdated(held, changed_at):
         return held
     name = f"SkyPilot's {cloud}/vms.csv"

@@ -16,7 +16,7 @@ from catalog.parquet import oldest_by_region
 from catalog.paths import Home
 from catalog.publishing import Published
 from catalog.schema import cloud_name
-from catalog.store import STARTER, Snapshot, Store
+from catalog.store import Snapshot, Store
 from catalog.times import age_text, now
 from cloud_apis import registry
 from cloud_apis.errors import CloudError, CredentialsError
@@ -165,7 +165,7 @@ class _Refresh:
 
     def _left_alone(self, provider: registry.Provider, reason: str) -> Outcome:
         detail = reason.rstrip(".") + "."
-        if held := self.store.current(provider.name) or STARTER.current(provider.name):
+        if held := self.store.current_or_starter(provider.name):
             detail += f" It keeps its prices of {held.observed_at:%Y-%m-%d}."
         if provider.public_catalog == "on_request":
             detail += f" For less exact prices: offerbook refresh {provider.name} --source skypilot"

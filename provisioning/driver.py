@@ -56,6 +56,11 @@ class Spec:
     def tags(self) -> dict[str, str]:
         return self.labels | {ID_TAG: self.id, NAME_TAG: self.name}
 
+    @property
+    def port_numbers(self) -> list[int]:
+        """Each port of `ports` once, in order, for providers that take no ranges."""
+        return sorted({port for first, last in self.ports for port in range(first, last + 1)})
+
     def node_name(self, rank: int) -> str:
         return f"{self.id}-{rank}"
 

@@ -25,7 +25,7 @@ def own_image(spec: Spec) -> str | None:
 
 
 def extra_ports(spec: Spec) -> list[int]:
-    return sorted({port for first, last in spec.ports for port in range(first, last + 1)} - {22})
+    return [port for port in spec.port_numbers if port != 22]
 
 
 def container_obstacle(spec: Spec) -> str | None:

@@ -57,7 +57,7 @@ class KubernetesDriver(Driver):
             raise
 
     def cannot_launch(self, spec: Spec) -> str | None:
-        if ports.count(spec) > ports.MAX_PORTS:
+        if len(spec.port_numbers) > ports.MAX_PORTS:
             return f"a Kubernetes Service has no port ranges; open {ports.MAX_PORTS} ports at most"
         return manifest.obstacle(spec)
 

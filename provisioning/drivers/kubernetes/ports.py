@@ -7,14 +7,6 @@ SERVICE = "service"
 MAX_PORTS = 50  # a Service takes no ranges, and each port uses up one of the cluster's node ports
 
 
-def count(spec: Spec) -> int:
-    return len(_numbers(spec))
-
-
-def _numbers(spec: Spec) -> list[int]:
-    return sorted({port for first, last in spec.ports for port in range(first, last + 1)})
-
-
 def service(spec: Spec, kind: str) -> Json:
     return {
         "apiVersion": "v1",
@@ -23,7 +15,7 @@ def service(spec: Spec, kind: str) -> Json:
         "spec": {
             "type": kind,
             "selector": {ID_TAG: spec.id, RANK_TAG: "0"},
-            "ports": [{"name": f"tcp-{port}", "port": port} for port in _numbers(spec)],
+            "ports": [{"name": f"tcp-{port}", "port": port} for port in spec.port_numbers],
         },
     }
 

@@ -114,7 +114,7 @@ def cloud_init(public_key: str, filesystems: list[Filesystem]) -> str:
 
 
 def extra_ports(spec: Spec) -> set[int]:
-    return {port for first, last in spec.ports for port in range(first, last + 1)} - {22}
+    return set(spec.port_numbers) - {22}
 
 
 def security_rules(spec: Spec, group_id: str) -> Iterator[tuple[str, Message]]:
