@@ -16,6 +16,7 @@ from catalog.facts.providers import Abilities, ProviderFacts
 from offerbook.cli import COMMANDS, offerbook
 from scripts import provider_table
 from tests.support.cli import run
+from tests.support.manual import commands_of, is_shown_as
 from tests.support.offers import offer, stock
 from tests.support.optional import ROOT
 from tests.support.stand_ins.toy_cloud import ToyWorld
@@ -34,6 +35,7 @@ def blocks(language):
     return [
         pytest.param(text, id=f"{page.stem}-{number}")
         for page in PAGES
+        if page.stem != "walk-through"  # test_walk_through.py runs it whole
         for number, text in enumerate(
             re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
         )
@@ -59,6 +61,16 @@ def test_commands_run_or_at_least_parse(text):
             offerbook.get_command(parent, name).make_context(name, arguments, parent)
         else:
             run(name, *arguments)
+
+
+@pytest.mark.parametrize("text", blocks("console"))
+def test_the_output_that_is_shown_is_todays(text):
+    def without_ages(output):
+        return re.sub(r" +(\d+d|age)$", "", output, flags=re.M)
+
+    for command, shown in commands_of(f"```console\n{text}```"):
+        output = run(*shlex.split(command.removeprefix("offerbook "))).stdout
+        assert is_shown_as(without_ages(output), without_ages(shown)), output
 
 
 @pytest.mark.parametrize("text", blocks("python"))
