@@ -3,19 +3,22 @@
 import hashlib
 import json
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from catalog.config import load_config
-from catalog.errors import InputError, NewerFormatError
+from catalog.errors import InputError, NewerFormatError, StoreError, warn
 from catalog.paths import Home
 from catalog.schema import cloud_name
 from catalog.store.layout import FORMAT_VERSION, RECORD_FILE, Snapshot, Store
 from catalog.store.writer import writing
 from catalog.times import now
-from cloud_apis.errors import BadReplyError
+from cloud_apis.errors import BadReplyError, CloudError
 from fetchers.base import SHAPE_ERRORS
+from fetchers.refreshing.mirror_expiry import GRACE, remove_unwanted
 from fetchers.refreshing.mirror_files import holds_offers, holds_rates
 from fetchers.refreshing.mirror_sites import open_site
 
@@ -42,6 +45,14 @@ def push_rows(changed: Mapping[str, bool]) -> list[dict[str, str]]:
         {"cloud": cloud, "status": "published" if was_sent else "unchanged"}
         for cloud, was_sent in changed.items()
     ]
+
+
+def _record_name(snapshot: Snapshot) -> str:
+    return snapshot.path.with_name(RECORD_FILE).as_posix()
+
+
+def _record(snapshot: Snapshot) -> bytes:
+    return json.dumps(snapshot.record(), indent=2).encode()
 
 
 class Mirror:
@@ -83,7 +94,11 @@ class Mirror:
             ) from None
 
     def push(self, clouds: Collection[str] = (), home: Home = None) -> dict[str, bool]:
-        """Copy current offers and rates there. Returns, for each cloud, whether either changed."""
+        """Copy current offers and rates there. Returns, for each cloud, whether either changed.
+
+        It also removes these clouds' snapshots there that are past the home's `history.keep_days`,
+        and what a killed publish left.
+        """
         store = Store.at(home)
         wanted = [cloud_name(cloud) for cloud in clouds] or store.clouds()
         snapshots = {cloud: store.current(cloud) for cloud in wanted}
@@ -95,6 +110,8 @@ class Mirror:
             )
         rates = {cloud: held for cloud in wanted if (held := store.rates.current(cloud))}
         self.clouds()  # refuses a folder whose index is not ours, before anything is written
+        # First, since a snapshot that was never current looks like history once a later one is.
+        obstacle = self._tidy(wanted, home)
         changed = {cloud: self._push(held, _OFFERS) for cloud, held in snapshots.items() if held}
         for cloud, held in rates.items():
             # An older release's `publish` drops the index's list, which hides rates.
@@ -106,7 +123,27 @@ class Mirror:
         }
         self.site.write(_INDEX, json.dumps(index, indent=2).encode())
         self._index = index
+        if obstacle:
+            warn(f"The prices are published, but the mirror's old files stay: {obstacle}")
         return changed
+
+    def _tidy(self, clouds: Collection[str], home: Home) -> Exception | None:
+        """Remove the files that are no longer wanted, and return what prevented it, if anything."""
+        obstacle = None
+        try:
+            keep_days = load_config(home).history.keep_days
+        except InputError as error:  # the prices must still go out
+            keep_days, obstacle = None, error
+        try:
+            self.site.clear_partial_writes(before=now() - GRACE)
+            for cloud in clouds:
+                for kind in (_OFFERS, _RATES):
+                    read_pointer = partial(self.pointed_at, cloud, kind)
+                    with suppress(BadReplyError):  # a damaged pointer might name any snapshot
+                        remove_unwanted(self.site, kind.layout, cloud, keep_days, read_pointer)
+        except (CloudError, StoreError, OSError) as error:
+            return error
+        return obstacle
 
     def _push(self, snapshot: Snapshot, kind: _Kind) -> bool:
         try:
@@ -118,12 +155,19 @@ class Mirror:
         )
         if theirs and is_ours_or_newer and self._download(theirs) is not None:
             return False
-        path = kind.layout.from_record(snapshot.cloud, snapshot.record(), "").path
-        record = json.dumps(snapshot.record(), indent=2).encode()
-        self.site.write(path.as_posix(), snapshot.path.read_bytes())
-        self.site.write(path.with_name(RECORD_FILE).as_posix(), record)
-        self.site.write(kind.layout.pointer_path(snapshot.cloud).as_posix(), record)
+        sent = kind.layout.from_record(snapshot.cloud, snapshot.record(), "")
+        data = snapshot.path.read_bytes()
+        self._upload(sent, data)
+        if theirs and (outgoing := self.site.read(_record_name(theirs))):
+            self.site.write(_record_name(theirs), outgoing)  # starts its hour of grace
+        if self._download(sent) is None:  # we stalled for so long that another publish cleared it
+            self._upload(sent, data)
+        self.site.write(kind.layout.pointer_path(snapshot.cloud).as_posix(), _record(sent))
         return True
+
+    def _upload(self, snapshot: Snapshot, data: bytes) -> None:
+        self.site.write(snapshot.path.as_posix(), data)
+        self.site.write(_record_name(snapshot), _record(snapshot))
 
     def _download(self, snapshot: Snapshot) -> bytes | None:
         """The snapshot's file, if it is there and has its checksum."""

@@ -1,7 +1,10 @@
 """Where a mirror can live: a folder, an S3 prefix, or (to read only) a web server."""
 
+import os
 import re
 import uuid
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import parse_qsl, urlsplit
@@ -31,6 +34,10 @@ _TO_READ = (
     "a file that is only missing, as before the first publish."
 )
 _TO_WRITE = "Publishing needs s3:PutObject."
+_TO_DELETE = "Removing old snapshots needs s3:ListBucket and s3:DeleteObject."
+_READ_ONLY = "Cannot publish over HTTP. Publish to a folder or s3://, and serve that."
+_PARTIAL_FILE = re.compile(r"\.[0-9a-f]{32}\.partial")
+_SNAPSHOT_FOLDERS = ("snapshots/cloud=*/snapshot=*", "rates/snapshots/cloud=*/snapshot=*")
 
 
 class Site(Protocol):
@@ -41,6 +48,15 @@ class Site(Protocol):
 
     def write(self, name: str, data: bytes) -> None:
         """Replace the file. Readers must see the old file or the new one, never a part."""
+
+    def written_at(self, folder: str) -> dict[str, datetime]:
+        """Return when each file at any depth below a folder was last written, by its name."""
+
+    def delete(self, name: str) -> None:
+        """Remove the file, if it is there."""
+
+    def clear_partial_writes(self, before: datetime) -> None:
+        """Remove what is left of each `write` that was killed before this time."""
 
 
 def open_site(address: str) -> Site:
@@ -84,6 +100,43 @@ class _Folder:
         except OSError as error:
             raise StoreError(f"Cannot write {path}: {error.strerror}.") from None
 
+    def written_at(self, folder: str) -> dict[str, datetime]:
+        walk = os.walk(self.root / folder)
+        paths = (Path(parent, name) for parent, _, names in walk for name in names)
+        return {path.relative_to(self.root).as_posix(): _modified_at(path) for path in paths}
+
+    def delete(self, name: str) -> None:
+        path = self.root / name
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            raise StoreError(f"Cannot remove {path}: {error.strerror}.") from None
+        if path.parent.name.startswith("snapshot="):
+            _remove_if_empty(path.parent)
+
+    def clear_partial_writes(self, before: datetime) -> None:
+        snapshots = [path for pattern in _SNAPSHOT_FOLDERS for path in self.root.glob(pattern)]
+        pointers = [self.root / "pointers", self.root / "rates" / "pointers"]
+        for folder in (self.root, *pointers, *snapshots):
+            for path in folder.glob(".*.partial"):
+                if _PARTIAL_FILE.fullmatch(path.name) and _modified_at(path) < before:
+                    self.delete(path.relative_to(self.root).as_posix())
+        for folder in snapshots:
+            if _modified_at(folder) < before:
+                _remove_if_empty(folder)
+
+
+def _modified_at(path: Path) -> datetime:
+    try:
+        return datetime.fromtimestamp(path.stat().st_mtime, UTC)
+    except OSError:  # another publish has just moved it, so it counts as new
+        return datetime.now(UTC)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
 
 class _WebServer:
     def __init__(self, url: str, query: str) -> None:
@@ -101,7 +154,16 @@ class _WebServer:
             return None
 
     def write(self, name: str, data: bytes) -> None:
-        raise InputError("Cannot publish over HTTP. Publish to a folder or s3://, and serve that.")
+        raise InputError(_READ_ONLY)
+
+    def written_at(self, folder: str) -> dict[str, datetime]:
+        raise InputError(_READ_ONLY)
+
+    def delete(self, name: str) -> None:
+        raise InputError(_READ_ONLY)
+
+    def clear_partial_writes(self, before: datetime) -> None:
+        raise InputError(_READ_ONLY)
 
 
 class _Bucket:
@@ -126,12 +188,13 @@ class _Bucket:
         remember_keys(self.session)
 
     def _call(self, operation: str, name: str, **params: Any) -> Any:
-        """Call S3 about one file. The SDK does the retries, as every call here is repeatable."""
+        """Call S3 about a file or a folder. The SDK retries, as every call here is repeatable."""
         key = self.prefix + name
+        params["Prefix" if name.endswith("/") else "Key"] = key
         with logged_call(f"S3: {operation} {self.bucket}/{key}") as call:
             reply: dict[str, Any] = {}
             try:
-                reply = getattr(self.client, operation)(Bucket=self.bucket, Key=key, **params)
+                reply = getattr(self.client, operation)(Bucket=self.bucket, **params)
             except self.client.exceptions.ClientError as error:
                 reply = error.response
                 raise
@@ -163,3 +226,26 @@ class _Bucket:
             self._call("put_object", name, Body=data)
         except self.failures as error:
             raise self._failure(error, _TO_WRITE) from None
+
+    def written_at(self, folder: str) -> dict[str, datetime]:
+        found: dict[str, datetime] = {}
+        page: dict[str, str] = {}
+        while True:
+            try:
+                reply = self._call("list_objects_v2", f"{folder}/", **page)
+            except self.failures as error:
+                raise self._failure(error, _TO_DELETE) from None
+            for item in reply.get("Contents", ()):
+                found[item["Key"].removeprefix(self.prefix)] = item["LastModified"]
+            if not reply.get("NextContinuationToken"):
+                return found
+            page = {"ContinuationToken": reply["NextContinuationToken"]}
+
+    def delete(self, name: str) -> None:
+        try:
+            self._call("delete_object", name)
+        except self.failures as error:
+            raise self._failure(error, _TO_DELETE) from None
+
+    def clear_partial_writes(self, before: datetime) -> None:
+        """S3 stores an object whole or not at all, so there are none."""

@@ -47,12 +47,13 @@ def test_a_mirror_on_s3_needs_just_the_rights_on_the_page(tmp_path, monkeypatch)
     with moto_server():
         boto3.client("s3", region_name="us-east-1").create_bucket(Bucket="prices")
         s3 = GuardedS3(policy, monkeypatch)
-        for action in policy.actions():
+        needed = policy.actions("Pull", "Publish")
+        for action in needed:
             s3.withheld = {action}
             assert action in run("publish", address, status=1).stderr
         s3.withheld = set()
         run("publish", address)
-        assert s3.rights_used == policy.actions()
+        assert s3.rights_used == needed
         assert "s3://absent" in run("publish", "s3://absent", status=1).stderr
         s3.withheld = policy.actions("Publish")
         statuses(address, tmp_path)
