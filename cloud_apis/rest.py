@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -26,9 +26,10 @@ from cloud_apis.errors import (
 )
 from cloud_apis.logs import hide, remember_secret, remember_token
 from cloud_apis.netrc import ignore_netrc
+from cloud_apis.page_tokens import MAX_PAGES as MAX_PAGES
+from cloud_apis.page_tokens import pages as pages
 from cloud_apis.retries import Interrupted, retry, spaced
 
-MAX_PAGES = 5000
 MAX_RETRY_AFTER_SECONDS = 120
 _SENT_VALUES_KEPT = 64  # for error messages; tokens are renewed, so the oldest must go
 # The names of headers that carry a credential. An idempotency key is not one.
@@ -342,20 +343,3 @@ class RateLimit:
         with self._lock:
             time.sleep(max(0, self._next_call - time.monotonic()))
             self._next_call = time.monotonic() + self._interval * backoff_seconds()
-
-
-def pages(service: str, fetch: Callable[[Any], tuple[T, Any]]) -> Iterator[T]:
-    """Walk a paged list. `fetch` takes a token (None at first), and returns a page and the next.
-
-    An empty page does not end the walk; only an empty token does.
-    """
-    token, seen = None, set()
-    for _ in range(MAX_PAGES):
-        page, token = fetch(token)
-        yield page
-        if not token:
-            return
-        if token in seen:
-            raise BadReplyError(f"{service} repeated a page token. Try again later.")
-        seen.add(token)
-    raise BadReplyError(f"{service} sent over {MAX_PAGES:,} pages. Try again later.")

@@ -24,8 +24,8 @@ from cloud_apis.errors import (
     UnreadableReplyError,
 )
 from cloud_apis.logs import HIDDEN, remember_secret, remember_token
+from cloud_apis.page_tokens import pages
 from cloud_apis.private_authority import context_trusting
-from cloud_apis.rest import pages
 from cloud_apis.retries import Interrupted, retry, spaced
 
 PAGE_SIZE = 200

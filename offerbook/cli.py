@@ -161,8 +161,9 @@ def offerbook(debug: bool) -> None:
 def main() -> None:
     """Run the command line as this process's program. A bug ends it with status 1."""
     prefer_own_packages()
-    # Imports make many objects and little garbage, and a command is soon over.
-    gc.set_threshold(100_000)
+    # Imports make little garbage, and so many objects that a look through them costs a tenth of a
+    # launch. This is above their number, even with a cloud's SDK.
+    gc.set_threshold(750_000)
     atexit.register(gc.freeze)
     # NumPy starts a thread on each core, which would spin for a tenth of a second with no work.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")

@@ -1,8 +1,10 @@
 """Launches what a plan chose, keeps track of it, and cleans it up."""
 
 # ruff: noqa: E402
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 # Python's own error would not name a user's file that hides one of our packages. Each package
 # checks for itself, as a shared module could be hidden too.
@@ -31,9 +33,6 @@ from provisioning.operations.jobs import queue as queue
 from provisioning.operations.launch import launch
 from provisioning.operations.orphan_search import orphans
 from provisioning.operations.quota import QuotaReport, quota
-from provisioning.operations.run import resume_all, resume_detached, resume_run, run, run_detached
-from provisioning.operations.run_control import cancel_run, run_logs
-from provisioning.operations.run_listing import RunSummary, runs
 from provisioning.operations.run_results import Decision, EndState, RunResult
 from provisioning.operations.status import events, status
 from provisioning.operations.stop_start_down import down, start, stop
@@ -42,6 +41,24 @@ from provisioning.remote.jobs import JobState, QueuedJob
 from provisioning.state.cluster import Cluster, Status
 from provisioning.state.cost import Spend, cost
 from provisioning.storage.made import MadeBucket
+
+if TYPE_CHECKING:
+    from provisioning.operations.run import (
+        resume_all,
+        resume_detached,
+        resume_run,
+        run,
+        run_detached,
+    )
+    from provisioning.operations.run_control import cancel_run, run_logs
+    from provisioning.operations.run_listing import RunSummary, runs
+
+# Whole runs need many modules that the work on one cluster does not, so they load on first use.
+_LOADED_LATE = {
+    "run": ("resume_all", "resume_detached", "resume_run", "run", "run_detached"),
+    "run_control": ("cancel_run", "run_logs"),
+    "run_listing": ("RunSummary", "runs"),
+}
 
 # Public too. In `__all__`, they would hide Python's own from a program that imports `*`.
 _NOT_FOR_STAR_IMPORTS = ["exec", "queue"]
@@ -93,3 +110,14 @@ __all__ = [
     "status",
     "stop",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _LOADED_LATE.items():
+        if name in names:
+            return getattr(import_module(f"provisioning.operations.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -7,7 +7,7 @@ from typing import Any
 from cloud_apis.aws.errors import is_timeout, sdk_errors, sdk_failures, status_of, translate_failure
 from cloud_apis.calls import logged_call
 from cloud_apis.errors import BadReplyError, CloudError, UnavailableError, UnreadableReplyError
-from cloud_apis.rest import pages
+from cloud_apis.page_tokens import pages
 from cloud_apis.retries import doubling_pauses, retry, spaced
 
 # A region can be down for months, and every try would then wait its whole time.

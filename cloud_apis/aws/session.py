@@ -3,11 +3,12 @@
 import os
 import threading
 from datetime import datetime
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 from cloud_apis.aws import credentials
 from cloud_apis.aws.client import Client
+from cloud_apis.aws.descriptions import shared_loader
 from cloud_apis.aws.errors import LOG_IN, sdk_errors, sdk_failures, translate_failure
 from cloud_apis.environment import import_sdk, timeout_seconds
 from cloud_apis.errors import BadReplyError, CredentialsError, RejectedError
@@ -102,7 +103,8 @@ class Session:
         try:
             core = import_sdk("botocore.session", "aws").Session(profile=self._profile)
             core.set_default_client_config(config)
-            core.register_component("data_loader", _loader(core.get_config_variable("data_path")))
+            loader = shared_loader(core.get_config_variable("data_path"))
+            core.register_component("data_loader", loader)
             # Elsewhere, asking the metadata address only wastes seconds.
             if not credentials.on_ec2():
                 core.get_component("credential_provider").remove("iam-role")
@@ -136,9 +138,3 @@ def remember_keys(boto_session: Any) -> set[str]:
     for key in keys:
         remember_token(key)
     return keys
-
-
-@cache
-def _loader(data_path: str | None) -> Any:
-    """Reading EC2's API description is most of the cost of a client, so sessions share it."""
-    return import_sdk("botocore.loaders", "aws").create_loader(data_path)

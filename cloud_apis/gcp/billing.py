@@ -19,7 +19,7 @@ from cloud_apis.gcp.credentials import refused_credentials
 from cloud_apis.gcp.errors import translate_error
 from cloud_apis.logs import hide, remember_token
 from cloud_apis.netrc import ignore_netrc
-from cloud_apis.rest import pages
+from cloud_apis.page_tokens import pages
 from cloud_apis.retries import retry
 
 _SERVICE = "GCP Billing Catalog"

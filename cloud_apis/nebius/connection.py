@@ -28,7 +28,7 @@ from cloud_apis.keys import find_key
 from cloud_apis.logs import HIDDEN
 from cloud_apis.nebius.errors import INTERRUPTED, translate
 from cloud_apis.nebius.messages import Message, as_dict, client_class, message_classes, readable
-from cloud_apis.rest import pages
+from cloud_apis.page_tokens import pages
 from cloud_apis.retries import Interrupted, retry, spaced
 
 TOKEN_VARIABLE = "NEBIUS_IAM_TOKEN"

@@ -8,10 +8,10 @@ from urllib.parse import quote
 from cloud_apis.errors import BadReplyError, CapacityError, QuotaError, Scope
 from cloud_apis.keyed_client import Item, KeyedClient
 from cloud_apis.keys import ApiKey
+from cloud_apis.page_tokens import pages
 from cloud_apis.paging import Page
 from cloud_apis.quotes import DELISTED, Quote, expected_shape, listed, positive
 from cloud_apis.refusals import ErrorReply, InUseError, Refusal, one_line
-from cloud_apis.rest import pages
 from cloud_apis.scaleway import prices, profile
 
 # No call lists the zones.

@@ -13,7 +13,7 @@ from offerbook.commands.clusters import confirm, print_named_rows, say_still_run
 from offerbook.commands.launch_text import print_result, way_on
 from offerbook.commands.signals import signals_as_ctrl_c
 from offerbook.output import cost_text, format_option, log_to, print_json, print_table, say
-from provisioning import EndState, RunSummary
+from provisioning import EndState
 from provisioning.json_shapes import Row, moment
 from provisioning.launcher.store import run_named
 
@@ -32,7 +32,7 @@ RUN_COLUMNS = (
 _RESUMABLE = (EndState.INTERRUPTED, EndState.OUTCOME_UNKNOWN)
 
 
-def run_row(run: RunSummary) -> Row:
+def run_row(run: "provisioning.RunSummary") -> Row:
     """`cost` is None while a cluster is up, or if a price is unknown."""
     started_at, ended_at = moment(run.started_at), moment(run.ended_at)
     return {
@@ -49,7 +49,7 @@ def run_row(run: RunSummary) -> Row:
     }
 
 
-def _run_cells(run: RunSummary) -> tuple[object, ...]:
+def _run_cells(run: "provisioning.RunSummary") -> tuple[object, ...]:
     cost, age = cost_text(run.known_cost, run.is_cost_whole), age_text(moment(run.started_at))
     return run.name, run.state, run.tasks, run.succeeded, run.under_way, cost, age, run.detail
 

@@ -22,7 +22,6 @@ from provisioning.errors import (
 from provisioning.failover.specs import out_of_reach
 from provisioning.launcher.store import find_run
 from provisioning.operations.launch import task_named
-from provisioning.operations.run_control import cancel_run, run_logs
 from provisioning.operations.status import status
 from provisioning.remote.execute import leave_running, see_through, start_job
 from provisioning.remote.fetch import Fetched, Placing, fetch
@@ -136,6 +135,8 @@ def logs(
     session = Session(home, say)
     name = cluster_name(name)
     if is_a_run(session, name, job_id):
+        from provisioning.operations.run_control import run_logs  # `exec` need not load runs
+
         run_logs(name, follow=follow, home=home, say=say, log=log)
         return None
     cluster = session.database.find(name)
@@ -173,6 +174,8 @@ def cancel(
         Those jobs as they are now. One that had ended is left as it was.
     """
     if is_a_run(Session(home), name, job_id):
+        from provisioning.operations.run_control import cancel_run  # `exec` need not load runs
+
         cancel_run(name, home=home)
         return []
     nodes = _nodes_of(Session(home), name)

@@ -6,20 +6,21 @@ import posixpath
 import tarfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, NamedTuple
-
-from pathspec import GitIgnoreSpec
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from catalog.files import read_text
 from provisioning import clock
 from provisioning.errors import PrecheckError
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 MAX_BYTES = 2 << 30
 MAX_FILES = 200_000
 MAX_DEPTH = 100
 _IGNORE_FILES = (".offerbookignore", ".skyignore", ".gitignore")  # the first found in each folder
 
-Rules = list[tuple[Path, GitIgnoreSpec]]
+Rules = list[tuple[str, "GitIgnoreSpec"]]  # each with the prefix of the names in its folder
 
 
 class Upload(NamedTuple):
@@ -73,12 +74,12 @@ def _files_in(root: Path, max_bytes: int | None) -> dict[str, Path]:
     found = {}
     size = 0
     try:
-        for path in _walk(root, [], 0):
-            found[path.relative_to(root).as_posix()] = path
-            size += path.lstat().st_size
+        for name, entry in _walk(root, "", []):
+            found[name] = root / name
+            size += entry.stat(follow_symlinks=False).st_size
             _check_limits(root, size, len(found), max_bytes)
-            if not (os.access(path, os.R_OK) or path.is_symlink()):
-                raise PermissionError(errno.EACCES, "Permission denied", str(path))
+            if not (os.access(entry, os.R_OK) or entry.is_symlink()):
+                raise PermissionError(errno.EACCES, "Permission denied", entry.path)
     except OSError as error:
         raise _unreadable(error) from None
     return found
@@ -118,26 +119,29 @@ def _unreadable(error: OSError) -> PrecheckError:
     )
 
 
-def _walk(folder: Path, rules: Rules, depth: int) -> Iterator[Path]:
-    if depth > MAX_DEPTH:
+def _walk(folder: Path, prefix: str, rules: Rules) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Each entry with its path from the root. `prefix` is the folder's own, with a last slash."""
+    if prefix.count("/") > MAX_DEPTH:
         raise PrecheckError(f"{folder} is over {MAX_DEPTH} folders deep. Flatten or ignore it.")
     own_rules = _own_ignore_rules(folder)
     if own_rules is not None:
-        rules = [(folder, own_rules), *rules]
-    for path in sorted(folder.iterdir()):
-        is_folder = path.is_dir() and not path.is_symlink()
-        if path.name == ".git" or _is_ignored(path, is_folder, rules):
+        rules = [(prefix, own_rules), *rules]
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        name, is_folder = prefix + entry.name, entry.is_dir(follow_symlinks=False)
+        if entry.name == ".git" or _is_ignored(name, is_folder, rules):
             continue
-        if is_folder or path.is_file() or path.is_symlink():
-            yield path
+        if is_folder or entry.is_symlink() or entry.is_file():
+            yield name, entry
         if is_folder:
-            yield from _walk(path, rules, depth + 1)
+            yield from _walk(folder / entry.name, f"{name}/", rules)
 
 
-def _own_ignore_rules(folder: Path) -> GitIgnoreSpec | None:
+def _own_ignore_rules(folder: Path) -> "GitIgnoreSpec | None":
     for name in _IGNORE_FILES:
         path = folder / name
         if path.is_file():
+            from pathspec import GitIgnoreSpec  # slow to load, and most commands send no files
+
             try:
                 return GitIgnoreSpec.from_lines(read_text(path, 1 << 20).splitlines())
             except ValueError as error:
@@ -145,10 +149,10 @@ def _own_ignore_rules(folder: Path) -> GitIgnoreSpec | None:
     return None
 
 
-def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
+def _is_ignored(name: str, is_folder: bool, rules: Rules) -> bool:
     """The nearest ignore file that has a say decides."""
-    for folder, spec in rules:
-        relative_path = path.relative_to(folder).as_posix()
+    for prefix, spec in rules:
+        relative_path = name.removeprefix(prefix)
         verdict = spec.check_file(f"{relative_path}/" if is_folder else relative_path).include
         if verdict is not None:
             return verdict
