@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from catalog import hardware
 from catalog.errors import InputError
@@ -36,6 +36,12 @@ class Amount(NamedTuple):
         if self.at_least:
             return f"{column} >= {lowest}"
         return f"{column} BETWEEN {lowest} AND {literal(self.value + _TOLERANCE)}"
+
+    def bounds(self, vcpus: Any = None) -> tuple[Any, float]:
+        """Return the least and the most that meet this amount. `vcpus` may be an array."""
+        if self.per_vcpu:
+            return vcpus * self.value - _TOLERANCE, math.inf
+        return self.value - _TOLERANCE, math.inf if self.at_least else self.value + _TOLERANCE
 
     def holds_for(self, amount: float | None) -> bool:
         """Return whether a figure meets this amount. An unknown one does not."""
