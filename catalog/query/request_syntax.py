@@ -91,6 +91,17 @@ def parse_size(value: str | float, *, per_vcpu: bool = False) -> Amount:
     return Amount(size, at_least=match["mark"] == "+", per_vcpu=match["mark"] == "x")
 
 
+class WantedSize(NamedTuple):
+    """A request's `cpus` and `memory`, as written."""
+
+    cpus: str | None
+    memory: str | None
+
+    def amounts(self) -> tuple[Amount | None, Amount | None]:
+        cpus = None if self.cpus is None else parse_cpus(self.cpus)
+        return cpus, None if self.memory is None else parse_size(self.memory, per_vcpu=True)
+
+
 def parse_count(value: str | float) -> Amount:
     """Read `8`, `4+`, `1/6` or `0.167`, which is also a sixth."""
     pattern = rf"{_NUMBER}(?:\s*/\s*(?P<divisor>[1-9]\d*))?\s*(?P<plus>\+?)"
