@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr
 
 from catalog.config.defaults import Defaults
 from catalog.config.enabled import is_enabled, refuse_bare_switch, without_switch
+from catalog.config.forms import counted_in
 from catalog.config.ignored import warn_of_ignored_settings
 from catalog.config.prices import (
     Cloud,
@@ -61,7 +62,7 @@ class _Lines(dict[str, dict[Location, int]]):
 class History(Model):
     """How long old snapshots are kept. With no `keep_days`, they all are."""
 
-    keep_days: float | None = Field(default=None, ge=0, le=36500)
+    keep_days: Annotated[float, counted_in("day")] | None = Field(default=None, ge=0, le=36500)
 
 
 class Config(Model):

@@ -20,6 +20,11 @@ class Defaults(Model):
 
     _document: Document | None = PrivateAttr(default=None)
 
+    @classmethod
+    def _unknown_key_message(cls, name: str) -> str:
+        hint = "A default such as `country` or `autostop` goes under `defaults.resources`."
+        return f"{super()._unknown_key_message(name)} {hint}"
+
     def remember_lines(self, document: Document) -> None:
         """Keep the file's line numbers, for a mistake that is found later."""
         if self.resources:

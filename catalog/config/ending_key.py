@@ -1,11 +1,12 @@
 """The setting `ending_key`, for clouds where only an account-wide key can delete a machine."""
 
 import re
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, model_validator
 
 from catalog.config.clouds import settings_model
+from catalog.config.forms import variable_name
 from catalog.yaml_files import Model, field_name
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ class KeyPlace(Model):
     """Where a key is kept. No message quotes a wrong value, since that may be the key."""
 
     file: str | None = None
-    variable: str | None = None
+    variable: Annotated[str, AfterValidator(variable_name)] | None = None
 
     @model_validator(mode="before")
     @classmethod

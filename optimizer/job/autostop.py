@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, WrapSerializer
 
+from catalog.config.forms import seconds_in
 from catalog.yaml_files import Model, field_name
-from optimizer.job.durations import seconds_in
 
 WaitFor = Literal["jobs_and_ssh", "jobs", "none"]
 
 _ON = ("true", "yes", "on")
-_OFF = ("false", "no", "off", "-1")  # SkyPilot cancels a rule with -1 minutes
+_OFF = ("false", "no", "off", "never", "none", "-1")  # SkyPilot cancels a rule with -1 minutes
 _DEFAULT_MINUTES = 0  # as in SkyPilot
 _MAX_MINUTES = 1e7
 _HOOK_KEYS = ("hook", "hook_timeout")
@@ -28,17 +28,13 @@ def _minutes(value: Any) -> float:
     )
 
 
-def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
 class Autostop(Model):
     """When an idle cluster ends itself."""
 
     # None is never, and 0 stands for a minute.
     idle_minutes: Annotated[float, BeforeValidator(_minutes), Field(le=_MAX_MINUTES)] | None = None
     down: bool = False  # delete it, and not only stop it
-    wait_for: Annotated[WaitFor, BeforeValidator(_lower)] = "jobs_and_ssh"
+    wait_for: Annotated[WaitFor, BeforeValidator(field_name)] = "jobs_and_ssh"
 
     @property
     def is_on(self) -> bool:

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from catalog.config.storage_names import usual_store_name
 from catalog.errors import InputError
 
 # Any other scheme is the name of its store, which speaks S3.
@@ -10,6 +11,7 @@ _STORES_BY_SCHEME = {"gs": "gcs", "az": "azure", "cos": "ibm", "cw": "coreweave"
 _SCHEMES_BY_STORE = {store: scheme for scheme, store in _STORES_BY_SCHEME.items()}
 _NOT_BUCKETS = ("http", "https", "hf", "ftp", "file", "volume")
 _AZURE_URL = re.compile(r"(?is)https://([a-z0-9]{3,24})\.blob\.core\.windows\.net/(.+)")
+_URI_WITH_ONE_SLASH = re.compile(r"(?i)(s3|gs|az|r2):/(?!/)")
 _STORE_NAME = re.compile(r"[a-z][a-z0-9-]{0,30}")
 _BUCKET_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,221}")
 
@@ -39,13 +41,16 @@ class Bucket(NamedTuple):
 
 
 def is_uri(text: str) -> bool:
-    return "://" in text
+    """`s3:/bucket` counts, so that it is refused and not taken for a local folder."""
+    return "://" in text or bool(_URI_WITH_ONE_SLASH.match(text))
 
 
 def parse_uri(text: str) -> Bucket:
     """Read `s3://bucket/path` and its like. Raises InputError."""
     if "?" in text:
         raise InputError("a bucket's URI takes no `?`. Name its keys under `storage` instead.")
+    if slip := _URI_WITH_ONE_SLASH.match(text):
+        raise InputError(f"a bucket's URI has two slashes. Write {slip[1]}://BUCKET/PATH.")
     if azure := _AZURE_URL.fullmatch(text.strip()):
         return _bucket("azure", azure[2])._replace(account=azure[1].lower())
     scheme, _, rest = text.strip().partition("://")
@@ -69,7 +74,7 @@ def store_name(text: str) -> str:
             f"{name[:40]!r} is not a store of buckets. Use S3, GCS, Azure or one that speaks S3, "
             "or fetch the data in `setup`."
         )
-    return _STORES_BY_SCHEME.get(name, name)
+    return _STORES_BY_SCHEME.get(name) or usual_store_name(name)
 
 
 def _bucket(store: str | None, place: str) -> Bucket:

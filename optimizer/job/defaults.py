@@ -2,7 +2,7 @@
 
 from catalog.config import Config
 from catalog.errors import InputError, warn
-from catalog.yaml_files import Document
+from catalog.yaml_files import Document, field_name
 from optimizer.job.jobs import Job, Task
 from optimizer.job.layers import (
     Layer,
@@ -43,6 +43,12 @@ def with_defaults(job: Job, config: Config) -> Job:
 
 def default_resources(config: Config) -> Resources:
     """`defaults.resources`, checked. A field that has no effect gives a warning."""
+    for name in map(field_name, config.defaults.resources):
+        if Resources.home_of(name):  # its advice is for a job file
+            raise InputError(
+                f"{config.defaults.where(name)}: `{name}` is no field of `resources`, so it "
+                "cannot have a default. Put it in each job file."
+            )
     defaults = config.defaults.checked_resources(Resources)
     for name in sorted({name for block in (defaults, *defaults.entries) for name in block.ignored}):
         warn(

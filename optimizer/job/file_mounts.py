@@ -16,7 +16,10 @@ COPY, MOUNT, MOUNT_CACHED = "COPY", "MOUNT", "MOUNT_CACHED"
 VARIABLE = re.compile(r"\$(?:\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))", re.ASCII)
 _KEYS = ("name", "source", "store", "mode", "persistent", "gb", "region", "_bucket_sub_path")
 _TUNING_KEYS = ("type", "config")  # SkyPilot's presets for its own mounts
-_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_SWITCHES = {
+    **dict.fromkeys(("true", "yes", "y", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "n", "off", "0"), False),
+}
 
 
 class FileMount(NamedTuple):
@@ -140,7 +143,7 @@ def _storage_mount(
     else:
         raise InputError("give `name` for a bucket to make, or a bucket's URI as `source`.")
 
-    mode = fields.get("mode", MOUNT).upper()
+    mode = fields.get("mode", MOUNT).upper().replace("-", "_")
     if mode not in (COPY, MOUNT, MOUNT_CACHED):
         raise InputError(f"`mode` is MOUNT, MOUNT_CACHED or COPY, not {mode[:40]!r}.")
     if mode != COPY and target.rstrip("/") in ("", ".", "~"):
@@ -149,4 +152,5 @@ def _storage_mount(
     if persistent is None:
         raise InputError("`persistent` is true or false.")
     gb = parse_size(fields["gb"]).value if "gb" in fields else 0
-    return FileMount(target, mode, bucket, local, is_named, persistent, gb, fields.get("region"))
+    region = fields["region"].lower() if "region" in fields else None
+    return FileMount(target, mode, bucket, local, is_named, persistent, gb, region)

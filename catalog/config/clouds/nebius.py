@@ -1,10 +1,13 @@
 """The `clouds.nebius` section of config.yaml."""
 
-from typing import Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
+from catalog.config.forms import in_any_case
 from catalog.yaml_files import Model
+
+AddressKind = Literal["dynamic", "static", "none"]
 
 
 class Filesystem(Model):
@@ -27,7 +30,7 @@ class NebiusSettings(Model):
     credentials_file: str | None = None  # a service account's key
     tenant: str | None = None  # default: the only one that the credentials can see
     projects: dict[str, str] = Field(default_factory=dict)  # ids by region; default: looked up
-    public_address: Literal["dynamic", "static", "none"] = "dynamic"
+    public_address: Annotated[AddressKind, in_any_case(*get_args(AddressKind))] = "dynamic"
     regions: dict[str, RegionSettings] = Field(default_factory=dict)
 
     def of_region(self, region: str | None) -> RegionSettings:

@@ -1,11 +1,12 @@
 """The `clouds.slurm` section of config.yaml."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
 from catalog.config.clouds.ssh import Address, check_identity_file, parse_address
+from catalog.config.forms import WithoutBrackets, counted_in
 from catalog.yaml_files import FieldError, Model
 
 MAX_QUEUE_MINUTES = 24 * 60
@@ -16,11 +17,16 @@ _SLURM_NAME = re.compile(r"\w[\w.@+-]{0,127}")
 class SlurmCluster(Model):
     login: str | None = None  # `[user@]host[:port]`. None: Slurm's commands are on this machine
     identity_file: str | None = None  # default: what the user's own ssh would offer
-    partitions: list[str] = Field(default_factory=list)  # default: all that the user may see
+    # Default: all that the user may see.
+    partitions: Annotated[list[str], WithoutBrackets] = Field(default_factory=list)
     account: str | None = None
     qos: str | None = None
-    max_hours: float | None = Field(default=None, ge=1 / 60, le=365 * 24)
-    queue_minutes: float = Field(default=5, gt=0, le=MAX_QUEUE_MINUTES)
+    max_hours: Annotated[float, counted_in("hour")] | None = Field(
+        default=None, ge=1 / 60, le=365 * 24
+    )
+    queue_minutes: Annotated[float, counted_in("minute")] = Field(
+        default=5, gt=0, le=MAX_QUEUE_MINUTES
+    )
     gpu_names: dict[str, str] = Field(default_factory=dict)  # by GRES type, or else by partition
 
     @property
@@ -31,12 +37,6 @@ class SlurmCluster(Model):
         """The time limit of an allocation with no deadline of its own. None is no limit."""
         limits = (of_partition, self.max_hours and round(self.max_hours * 60))
         return min((int(limit) for limit in limits if limit), default=None)
-
-    @classmethod
-    def prepare(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if isinstance(values.get("partitions"), str):
-            return values | {"partitions": [values["partitions"]]}
-        return values
 
     @field_validator("login")
     @classmethod
