@@ -18,9 +18,14 @@ Each of these functions is used where the module has it:
   provider's own part of the rule in `catalog.facts.eligibility`. A plan asks once for each kind of
   machine, so the answer must not depend on the price, on which zone it is or, unless `limits` do,
   on the region.
+
+Two rules hold with no code of the provider's. Without `limits`, its nodes may end themselves if its
+settings name an `ending_key`. And its driver is taken to set up no fabric, unless the module has
+`HAS_USABLE_FABRIC = True`.
 """
 
-from functools import cache
+import sys
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -28,10 +33,25 @@ from typing import Any
 from catalog.facts import registry
 
 
-@cache
 def quirk(cloud: str, name: str) -> Any:
-    """The cloud's function of that name, or None."""
-    module = f"{__name__}.{cloud}"
-    if find_spec(module) is None or registry.is_plugin(cloud):
+    """The cloud's function of that name, with the defaults, or None."""
+    return _found(cloud, name, tuple(sys.path))
+
+
+@cache
+def _found(cloud: str, name: str, import_path: tuple[str, ...]) -> Any:
+    """With another import path, a plug-in may have taken the cloud's name or given it back."""
+    if not registry.is_built_in(cloud):
         return None
-    return getattr(import_module(module), name, None)
+    path = f"{__name__}.{cloud}"
+    module = import_module(path) if find_spec(path) else None
+    own_rule = getattr(module, name, None)
+    if name == "limits" and own_rule is None:
+        from catalog.facts.quirks import _defaults  # it needs modules that import this one
+
+        return partial(_defaults.limits, cloud)
+    if name == "offer_obstacles" and not getattr(module, "HAS_USABLE_FABRIC", False):
+        from catalog.facts.quirks import _defaults
+
+        return _defaults.without_fabric(cloud, own_rule)
+    return own_rule

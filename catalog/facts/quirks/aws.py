@@ -25,6 +25,8 @@ _WITHOUT_CLUSTER_PLACEMENT = ("vt1.",)
 # https://docs.aws.amazon.com/ebs/latest/userguide/ebs-volume-types.html
 _IO2_IOPS_PER_GB = 1000
 
+HAS_USABLE_FABRIC = True  # a launch sets EFA up
+
 
 class Drivers(Enum):
     """The kinds of Deep Learning AMI."""

@@ -52,6 +52,8 @@ ACCELERATOR_IMAGES = {
     "M60": GRID_IMAGE,
 }
 
+HAS_USABLE_FABRIC = True  # a launch sets InfiniBand up
+
 
 def can_boot(size: str, disk_type: str | None) -> bool:
     """Whether a machine of this size takes a boot disk of this type."""

@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from catalog import hardware
-from catalog.facts.account_keys import names_ending_key, ways_with_key
+from catalog.facts.account_keys import ways_with_key
 from catalog.facts.disks import Disk
-from catalog.facts.fabrics import imported_fabric
 from catalog.facts.needs import (
     Limits,
     Needs,
@@ -20,15 +18,8 @@ from catalog.facts.needs import (
 from catalog.facts.self_ending import Ways
 from catalog.schema import HOURS_PER_MONTH, Offer
 
-if TYPE_CHECKING:
-    from catalog.config import Config
-
 RENTAL_KEYS = ("machineType", "dataCenterId", "gpus", "vcpus", "memoryGib")
 _LEAST_DISK_GB = 20  # from an example in https://www.cudocompute.com/docs/api/errors
-
-
-def limits(config: "Config") -> Limits:
-    return Limits(has_ending_rights=names_ending_key(config, "cudo"))
 
 
 def ways_to_end(offer: Offer, limits: Limits) -> Ways:
@@ -48,7 +39,6 @@ def offer_obstacles(offer: Offer, needs: Needs, limits: Limits) -> Iterator[Obst
     if not all(key in offer.launch_data for key in RENTAL_KEYS):
         yield needs_refresh(offer.cloud)
         return
-    yield from imported_fabric(offer, needs)
     if boot_disk(offer).usd_per_gb_month is None:
         yield no_access("Cudo states no price for this machine's disk")
     if needs.disk_gb < _LEAST_DISK_GB:

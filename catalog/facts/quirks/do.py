@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from catalog.facts.account_keys import names_ending_key, ways_with_key
-from catalog.facts.fabrics import imported_fabric
 from catalog.facts.needs import Limits, Needs, Obstacle, no_access, unsupported
 from catalog.schema import Offer
 
@@ -34,7 +33,6 @@ def cloud_obstacles(needs: Needs, limits: Limits) -> Iterator[Obstacle]:
 
 
 def offer_obstacles(offer: Offer, needs: Needs, limits: Limits) -> Iterator[Obstacle]:
-    yield from imported_fabric(offer, needs)
     size = offer.instance_type
     if not offer.region:
         yield no_access(

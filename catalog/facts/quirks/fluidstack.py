@@ -2,24 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from catalog.facts.account_keys import names_ending_key, ways_with_key
+from catalog.facts.account_keys import ways_with_key
 from catalog.facts.disks import Disk
-from catalog.facts.fabrics import imported_fabric
 from catalog.facts.needs import Limits, Needs, Obstacle, needs_refresh, unsupported
 from catalog.schema import Offer
-
-if TYPE_CHECKING:
-    from catalog.config import Config
 
 _TAG_KEY = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 
 ways_to_end = ways_with_key
-
-
-def limits(config: "Config") -> Limits:
-    return Limits(has_ending_rights=names_ending_key(config, "fluidstack"))
 
 
 def boot_disk(offer: Offer) -> Disk:
@@ -37,7 +28,6 @@ def offer_obstacles(offer: Offer, needs: Needs, limits: Limits) -> Iterator[Obst
     if not _is_from_atlas(offer):  # SkyPilot's rows are of an older API, with other limits
         yield needs_refresh(offer.cloud)
         return
-    yield from imported_fabric(offer, needs)
     if needs.ports:
         yield unsupported("a Fluidstack node has no public address to open `ports` on", "ports")
     for key in needs.labels:

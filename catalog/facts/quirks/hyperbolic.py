@@ -1,23 +1,15 @@
 """Which of Hyperbolic's prices can be rented, what they cover, and how its rentals end."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from catalog.facts.account_keys import names_ending_key, ways_with_key
+from catalog.facts.account_keys import ways_with_key
 from catalog.facts.disks import Disk
 from catalog.facts.needs import Limits, Needs, Obstacle, needs_refresh
 from catalog.schema import Offer
 
-if TYPE_CHECKING:
-    from catalog.config import Config
-
 _NAMING_AN_OPTION = ("machineType", "gpuType", "gpuCount", "region", "connectionType")
 
 ways_to_end = ways_with_key
-
-
-def limits(config: "Config") -> Limits:
-    return Limits(has_ending_rights=names_ending_key(config, "hyperbolic"))
 
 
 def boot_disk(offer: Offer) -> Disk:

@@ -1,15 +1,11 @@
 """What IBM Cloud VPC refuses, what it bills beside the hours, and how its instances end."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from catalog.facts.account_keys import names_ending_key, ways_with_key
+from catalog.facts.account_keys import ways_with_key
 from catalog.facts.needs import Limits, Needs, Obstacle, needs_refresh, unsupported
 from catalog.facts.self_ending import Ways
 from catalog.schema import Offer
-
-if TYPE_CHECKING:
-    from catalog.config import Config
 
 # Of the first generation, which is all that the largest GPU profiles can boot from.
 # https://cloud.ibm.com/docs/vpc?topic=vpc-block-storage-profiles
@@ -17,10 +13,6 @@ BOOT_VOLUME_GB = range(10, 251)
 # IBM's images have no GPU driver. Ubuntu's packages serve these.
 # https://cloud.ibm.com/docs/vpc?topic=vpc-managing-gpus
 GPUS_WITH_DRIVER = frozenset({"V100", "L4", "L40S", "A100", "A100-80GB", "H100", "H200"})
-
-
-def limits(config: "Config") -> Limits:
-    return Limits(has_ending_rights=names_ending_key(config, "ibm"))
 
 
 def ways_to_end(offer: Offer, limits: Limits) -> Ways:

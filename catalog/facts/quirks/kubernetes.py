@@ -19,6 +19,8 @@ _DOMAIN_PART = r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?"
 _LABEL_KEY = re.compile(rf"(?:{_DOMAIN_PART}(?:\.{_DOMAIN_PART})*/)?{_WORD}", re.ASCII)
 _LABEL_VALUE = re.compile(rf"(?:{_WORD})?", re.ASCII)
 
+HAS_USABLE_FABRIC = True  # the machines' owner has set it up
+
 
 def billing_settings(config: "Config") -> BillingSettings:
     from catalog.config.clouds.kubernetes import KubernetesSettings

@@ -2,21 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from catalog.facts.account_keys import names_ending_key, ways_with_key
-from catalog.facts.fabrics import imported_fabric
+from catalog.facts.account_keys import ways_with_key
 from catalog.facts.needs import Limits, Needs, Obstacle, no_access, unsupported
 from catalog.schema import Offer
 
-if TYPE_CHECKING:
-    from catalog.config import Config
-
 ways_to_end = ways_with_key
-
-
-def limits(config: "Config") -> Limits:
-    return Limits(has_ending_rights=names_ending_key(config, "lambda"))
 
 
 def cloud_obstacles(needs: Needs, limits: Limits) -> Iterator[Obstacle]:
@@ -30,6 +21,5 @@ def cloud_obstacles(needs: Needs, limits: Limits) -> Iterator[Obstacle]:
 
 
 def offer_obstacles(offer: Offer, needs: Needs, limits: Limits) -> Iterator[Obstacle]:
-    yield from imported_fabric(offer, needs)
     if not offer.region:
         yield no_access("a Lambda type that was sold out has no region; refresh the prices")

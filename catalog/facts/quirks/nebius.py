@@ -11,6 +11,8 @@ from catalog.schema import Offer
 if TYPE_CHECKING:
     from catalog.config import Config
 
+HAS_USABLE_FABRIC = True  # a launch sets InfiniBand up
+
 
 def limits(config: "Config") -> Limits:
     from catalog.config.clouds.nebius import NebiusSettings

@@ -2,17 +2,12 @@
 
 from collections.abc import Iterator
 from functools import cache
-from typing import TYPE_CHECKING
 
-from catalog.facts.account_keys import names_ending_key, ways_with_key
+from catalog.facts.account_keys import ways_with_key
 from catalog.facts.disks import Disk
-from catalog.facts.fabrics import imported_fabric
 from catalog.facts.folders import read_table
 from catalog.facts.needs import Limits, Needs, Obstacle, impossible, needs_refresh
 from catalog.schema import Offer
-
-if TYPE_CHECKING:
-    from catalog.config import Config
 
 # It also sells 50 GB, which its GPU templates do not fit.
 # https://docs.digitalocean.com/products/paperspace/pricing/#block-storage
@@ -27,17 +22,12 @@ def price_list() -> dict[str, dict[str, str]]:
     return {row["machine_type"]: row for row in read_table("paperspace", "price_list.csv", dict)}
 
 
-def limits(config: "Config") -> Limits:
-    return Limits(has_ending_rights=names_ending_key(config, "paperspace"))
-
-
 def boot_disk(offer: Offer) -> Disk:
     """rates.csv prices each size. The usual default of 256 GB would be billed as 500."""
     return Disk("block", None, default_gb=250)
 
 
 def offer_obstacles(offer: Offer, needs: Needs, limits: Limits) -> Iterator[Obstacle]:
-    yield from imported_fabric(offer, needs)
     has_template = needs.image_id or offer.instance_type in price_list()
     if not (offer.region and has_template):
         yield needs_refresh(offer.cloud)

@@ -3,20 +3,12 @@
 import math
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from catalog.facts.account_keys import names_ending_key, ways_with_key
+from catalog.facts.account_keys import ways_with_key
 from catalog.facts.needs import Limits, Needs, Obstacle, impossible, needs_refresh, unsupported
 from catalog.schema import Offer
 
-if TYPE_CHECKING:
-    from catalog.config import Config
-
 ways_to_end = ways_with_key
-
-
-def limits(config: "Config") -> Limits:
-    return Limits(has_ending_rights=names_ending_key(config, "primeintellect"))
 
 
 def prepaid_hours(offer: Offer) -> float:

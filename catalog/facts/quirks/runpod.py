@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from catalog.facts.disks import Disk, disks_by_tier
-from catalog.facts.fabrics import imported_fabric
 from catalog.facts.needs import Limits, Needs, Obstacle, impossible, needs_refresh, unsupported
 from catalog.hardware import facts
 from catalog.schema import Offer
@@ -23,7 +22,6 @@ def boot_disk(offer: Offer) -> Disk:
 
 
 def offer_obstacles(offer: Offer, needs: Needs, limits: Limits) -> Iterator[Obstacle]:
-    yield from imported_fabric(offer, needs)
     data = offer.launch_data
     if not (data.get("cloud") and (data.get("gpu") or data.get("cpu"))):
         yield needs_refresh(offer.cloud)

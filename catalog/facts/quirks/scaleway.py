@@ -1,22 +1,13 @@
 """What Scaleway refuses, and how its Instances end."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from catalog.facts.account_keys import names_ending_key, ways_with_key
-from catalog.facts.fabrics import imported_fabric
+from catalog.facts.account_keys import ways_with_key
 from catalog.facts.needs import Limits, Needs, Obstacle, needs_refresh, unsupported
 from catalog.facts.self_ending import Ways
 from catalog.schema import Offer
 
-if TYPE_CHECKING:
-    from catalog.config import Config
-
 _GPU_IMAGE_GB = 30  # the GPU images hold 20 GB or more
-
-
-def limits(config: "Config") -> Limits:
-    return Limits(has_ending_rights=names_ending_key(config, "scaleway"))
 
 
 def ways_to_end(offer: Offer, limits: Limits) -> Ways:
@@ -31,6 +22,5 @@ def ways_to_end(offer: Offer, limits: Limits) -> Ways:
 def offer_obstacles(offer: Offer, needs: Needs, limits: Limits) -> Iterator[Obstacle]:
     if not offer.launch_data.get("commercial_type"):
         yield needs_refresh(offer.cloud)
-    yield from imported_fabric(offer, needs)
     if offer.accelerator and not needs.image_id and needs.disk_gb < _GPU_IMAGE_GB:
         yield unsupported(f"Scaleway's GPU images need a disk of {_GPU_IMAGE_GB} GB", "disk_size")

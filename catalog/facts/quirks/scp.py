@@ -1,25 +1,16 @@
 """What Samsung Cloud Platform refuses, and how its servers end."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from catalog.facts.account_keys import names_ending_key, ways_with_key
-from catalog.facts.fabrics import imported_fabric
+from catalog.facts.account_keys import ways_with_key
 from catalog.facts.needs import Limits, Needs, Obstacle, needs_refresh, unsupported
 from catalog.schema import Offer
-
-if TYPE_CHECKING:
-    from catalog.config import Config
 
 # Those of v2. SkyPilot's prices are for v1, a separate platform with regions of its own.
 REGIONS = ("kr-west1", "kr-east1")
 _MOST_LABELS = 47  # of 50 tags, three are ours
 
 ways_to_end = ways_with_key
-
-
-def limits(config: "Config") -> Limits:
-    return Limits(has_ending_rights=names_ending_key(config, "scp"))
 
 
 def cloud_obstacles(needs: Needs, limits: Limits) -> Iterator[Obstacle]:
@@ -36,7 +27,6 @@ def offer_obstacles(offer: Offer, needs: Needs, limits: Limits) -> Iterator[Obst
     # A price list is of one platform or the other, so any of its regions gives the same answer.
     if offer.region not in REGIONS:
         yield needs_refresh(offer.cloud)
-    yield from imported_fabric(offer, needs)
 
 
 def not_counted(offer: Offer, disk_tier: str | None) -> Iterator[str]:

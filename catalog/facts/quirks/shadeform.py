@@ -2,23 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from catalog.facts.account_keys import names_ending_key, ways_with_key
+from catalog.facts.account_keys import ways_with_key
 from catalog.facts.needs import Limits, Needs, Obstacle, impossible, needs_refresh, unsupported
 from catalog.facts.self_ending import Ways
 from catalog.schema import Offer
 
-if TYPE_CHECKING:
-    from catalog.config import Config
-
 # https://docs.shadeform.ai/getting-started/concepts#shade-cloud
 _NEED_A_LINKED_ACCOUNT = ("aws", "azure")
 _LONGEST_TAG = 200
-
-
-def limits(config: "Config") -> Limits:
-    return Limits(has_ending_rights=names_ending_key(config, "shadeform"))
 
 
 def ways_to_end(offer: Offer, limits: Limits) -> Ways:

@@ -2,15 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from catalog.facts.account_keys import names_ending_key, ways_with_key
-from catalog.facts.fabrics import imported_fabric
+from catalog.facts.account_keys import ways_with_key
 from catalog.facts.needs import Limits, Needs, Obstacle, impossible, unsupported
 from catalog.schema import Offer
-
-if TYPE_CHECKING:
-    from catalog.config import Config
 
 # https://github.com/verda-cloud/verdacloud-sdk-go/blob/main/pkg/verda/tags_types.go
 MOST_TAGS, _LONGEST_KEY, _LONGEST_VALUE = 10, 63, 127
@@ -19,10 +14,6 @@ _LEAST_DISK_GB = 50  # the size of its images
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 ways_to_end = ways_with_key
-
-
-def limits(config: "Config") -> Limits:
-    return Limits(has_ending_rights=names_ending_key(config, "verda"))
 
 
 def cloud_obstacles(needs: Needs, limits: Limits) -> Iterator[Obstacle]:
@@ -44,7 +35,6 @@ def cloud_obstacles(needs: Needs, limits: Limits) -> Iterator[Obstacle]:
 
 
 def offer_obstacles(offer: Offer, needs: Needs, limits: Limits) -> Iterator[Obstacle]:
-    yield from imported_fabric(offer, needs)
     if offer.launch_data.get("needs_image") and not needs.image_id:
         yield unsupported(f"{offer.instance_type} takes no usual image of Verda's; set `image_id`")
 

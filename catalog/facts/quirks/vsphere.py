@@ -9,6 +9,8 @@ from catalog.schema import Offer
 if TYPE_CHECKING:
     from catalog.config import Config
 
+HAS_USABLE_FABRIC = True  # the machines' owner has set it up
+
 
 def limits(config: "Config") -> Limits:
     from catalog.config.clouds.vsphere import VsphereSettings

@@ -1,25 +1,15 @@
 """Which of Vultr's plans can be launched, and how its servers end."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from catalog.facts.account_keys import names_ending_key, ways_with_key
-from catalog.facts.fabrics import imported_fabric
+from catalog.facts.account_keys import ways_with_key
 from catalog.facts.needs import Limits, Needs, Obstacle, no_access, unsupported
 from catalog.schema import Offer
-
-if TYPE_CHECKING:
-    from catalog.config import Config
 
 ways_to_end = ways_with_key
 
 
-def limits(config: "Config") -> Limits:
-    return Limits(has_ending_rights=names_ending_key(config, "vultr"))
-
-
 def offer_obstacles(offer: Offer, needs: Needs, limits: Limits) -> Iterator[Obstacle]:
-    yield from imported_fabric(offer, needs)
     plan = offer.instance_type
     if not offer.region:
         yield no_access("a Vultr plan that no region sold has no region; refresh the prices")
