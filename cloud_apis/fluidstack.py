@@ -9,7 +9,6 @@ from typing import Any
 
 from cloud_apis.environment import endpoint
 from cloud_apis.errors import (
-    BadReplyError,
     CloudError,
     CredentialsError,
     QuotaError,
@@ -19,7 +18,7 @@ from cloud_apis.errors import (
 from cloud_apis.keyed_client import Item
 from cloud_apis.keys import ApiKey, find_key
 from cloud_apis.logs import remember_secret
-from cloud_apis.quotes import Quote, expected_shape
+from cloud_apis.quotes import Quote, bare_list, expected_shape
 from cloud_apis.refusals import ErrorReply, Refusal, one_line
 from cloud_apis.rest import RestClient
 from cloud_apis.token_client import Token, TokenClient
@@ -112,10 +111,7 @@ class FluidstackClient(TokenClient):
 
     def list_at(self, region: str | None, path: str) -> list[Any]:
         """Every list is one bare array."""
-        reply = self.at(region).get(path)
-        if not isinstance(reply, list):
-            raise BadReplyError(f"{self.service}: the reply is no list of {path}. Try again later.")
-        return reply
+        return bare_list(self.service, self.at(region).get(path), path)
 
     def free_machines(self, region: str | None) -> dict[str, Any]:
         """Return how many of each type are free, for the types that the region tells of."""

@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from cloud_apis.errors import BadReplyError, CapacityError, NotFoundError, QuotaError, Scope
+from cloud_apis.errors import CapacityError, NotFoundError, QuotaError, Scope
 from cloud_apis.keyed_client import Item, KeyedClient
 from cloud_apis.keys import ApiKey, find_key
 from cloud_apis.paging import Page, PagedList
-from cloud_apis.quotes import DELISTED, Quote, expected_shape, from_cents
+from cloud_apis.quotes import DELISTED, Quote, bare_list, expected_shape, from_cents
 from cloud_apis.refusals import ErrorReply, InUseError, Refusal, one_line
 
 _KEY_FILE = "~/.hyperbolic/api_key"
@@ -49,9 +49,7 @@ class HyperbolicClient(KeyedClient):
         if key:
             yield from PagedList(self, path, key, pageSize=100, **query).by_number("total")
             return
-        reply = self.get(path, **query)
-        if not isinstance(reply, list):
-            raise BadReplyError(f"Hyperbolic: the reply to {path} is no list. Try again later.")
+        reply = bare_list(self.service, self.get(path, **query), path)
         yield Page(reply, reply)
 
     def rental_options(self) -> list[Item]:

@@ -42,6 +42,13 @@ def listed(service: str, reply: Any, key: str) -> list[Any]:
     return items
 
 
+def bare_list(service: str, reply: Any, path: str) -> list[Any]:
+    """Like `listed`, where the reply to `path` is the array itself."""
+    if not isinstance(reply, list):
+        raise BadReplyError(f"{service}: the reply to {path} is no list. Try again later.")
+    return reply
+
+
 @contextmanager
 def expected_shape(service: str) -> Iterator[None]:
     """Turn the errors of reading a misshapen reply into a BadReplyError."""

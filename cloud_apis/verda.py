@@ -10,7 +10,6 @@ from typing import Any
 from uuid import UUID
 
 from cloud_apis.errors import (
-    BadReplyError,
     CapacityError,
     CloudError,
     CredentialsError,
@@ -24,7 +23,7 @@ from cloud_apis.keyed_client import Item
 from cloud_apis.keys import ApiKey, find_key
 from cloud_apis.logs import remember_secret
 from cloud_apis.paging import Page
-from cloud_apis.quotes import DELISTED, Quote, expected_shape, positive
+from cloud_apis.quotes import DELISTED, Quote, bare_list, expected_shape, positive
 from cloud_apis.refusals import ErrorReply, InUseError, Refusal, one_line
 from cloud_apis.rest import RestClient, pages
 from cloud_apis.token_client import Token, TokenClient
@@ -120,10 +119,7 @@ class VerdaClient(TokenClient):
 
     def array(self, path: str, **query: Any) -> list[Any]:
         """Return a list, which Verda sends as a bare array."""
-        reply = self.get(path, **query)
-        if not isinstance(reply, list):
-            raise BadReplyError(f"Verda: the reply is no list of {path}. Try again later.")
-        return reply
+        return bare_list(self.service, self.get(path, **query), path)
 
     def list_pages(self, path: str, key: str, **query: Any) -> Iterator[Page]:
         """Of the lists that a driver reads, only that of scripts has pages. It gives no total."""

@@ -25,6 +25,7 @@ from provisioning.driver import (
 )
 from provisioning.drivers._kit.account_key import AccountKeyDriver
 from provisioning.drivers._kit.first_boot import FirstBoot
+from provisioning.drivers._kit.node_calls import token_for_client
 from provisioning.drivers._kit.node_tags import node_tags
 from provisioning.drivers._kit.owner_tags import named_by, with_owner
 from provisioning.drivers._kit.rest_driver import Request
@@ -43,12 +44,8 @@ _STATES = {
     _OUT_OF_STOCK: (State.FAILED, "out of stock"),
     "error": (State.FAILED, "error"),
 }
-# The secret goes by a pipe, so that it is on no command line.
 _DELETE_ITSELF = rf"""
-key=$(printf '{{"grant_type": "client_credentials", "audience": "{AUDIENCE}",
-"client_id": "%s", "client_secret": "%s"}}' "${{key%%:*}}" "${{key#*:}}" |
-curl -fsS -m 30 -H 'Content-Type: application/json' -d @- {TOKEN_URL} |
-sed -n 's/.*"access_token" *: *"\([^"]*\)".*/\1/p')
+{token_for_client(TOKEN_URL, audience=AUDIENCE)}
 call DELETE "$api/instances/${{NODE_ID:?}}" -H "{PROJECT_HEADER}: $project"
 """
 

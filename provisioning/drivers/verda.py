@@ -26,6 +26,7 @@ from provisioning.drivers._kit.account import SSH_KEY, Account, Collection, id_i
 from provisioning.drivers._kit.account_key import AccountKeyDriver
 from provisioning.drivers._kit.first_boot import FirstBoot
 from provisioning.drivers._kit.listed_times import seconds_in
+from provisioning.drivers._kit.node_calls import token_for_client
 from provisioning.drivers._kit.node_tags import node_tags
 from provisioning.drivers._kit.owner_tags import named_by, with_owner
 from provisioning.drivers._kit.rest_driver import Owner, Request, owner_by_tags
@@ -49,13 +50,8 @@ _STATES = {
     "discontinued": (State.GONE, "discontinued"),
     "notfound": (State.GONE, "not found"),
 }
-# The secret reaches curl on stdin, and so is on no command line.
 _DELETE_ITSELF = rf"""
-grant='{{"grant_type":"client_credentials","client_id":"%s","client_secret":"%s"}}'
-key=$(printf "$grant" "${{key%%:*}}" "${{key#*:}}" |
-curl -fsS -m 30 -H 'Content-Type: application/json' -d @- {VerdaClient.url}/oauth2/token |
-sed -n 's/.*"access_token" *: *"\([^"]*\)".*/\1/p')
-[ -n "$key" ] || exit
+{token_for_client(f"{VerdaClient.url}/oauth2/token")}
 reply=$(call PUT {VerdaClient.url}/instances \
 -d '{{"action":"delete","id":"'"${{NODE_ID:?}}"'","delete_permanently":true}}') || exit
 ! printf %s "$reply" | grep '"status" *: *"error"'

@@ -4,15 +4,9 @@ from urllib.parse import urlencode
 
 from cloud_apis.ibm.vpc import IAM_URL, KEY_GRANT, VERSION, VpcClient, regional_url
 from provisioning.driver import EndingScripts
-from provisioning.drivers._kit.node_calls import with_sent_key
+from provisioning.drivers._kit.node_calls import token_for_key, with_sent_key
 
-# printf is built into the shell, so the key is on no command line.
-_GET_TOKEN = f"""\
-key=$(printf 'data-urlencode="apikey=%s"' "$key" |
-curl -fsS -m 30 -K - -d grant_type={KEY_GRANT} {IAM_URL}/identity/token |
-sed -n 's/.*"access_token" *: *"\\([^"]*\\)".*/\\1/p')
-[ "$key" ] || exit
-"""
+_GET_TOKEN = token_for_key(f"{IAM_URL}/identity/token", KEY_GRANT)
 
 
 def scripts(region: str | None, key: str) -> EndingScripts:
