@@ -26,7 +26,7 @@ from fetchers.base import Fetcher, Options, describe_bug
 from fetchers.refreshing.mirror import Mirror
 from fetchers.refreshing.public_catalog import fill_from_public_catalog
 from fetchers.refreshing.rates import RATES_STAGE, failure_note
-from fetchers.refreshing.runner import Fetched, Progress, run_fetcher
+from fetchers.refreshing.runner import Fetched, Progress, failed_region_note, run_fetcher
 
 Status = Literal["updated", "partial", "unchanged", "skipped", "failed"]
 Source = Literal["auto", "provider", "skypilot"]
@@ -45,10 +45,18 @@ class Outcome:
     detail: str
     notes: list[str] = field(default_factory=list)
     rate_notes: list[str] = field(default_factory=list)  # those of `notes` that are about rates
+    failed_regions: dict[str, str] = field(default_factory=dict)  # those left as they were, and why
 
     @property
     def ok(self) -> bool:
         return self.status not in ("partial", "failed")
+
+    @property
+    def failure(self) -> str | None:
+        """Why the machine prices, or some region's, are not fresh."""
+        for region, reason in self.failed_regions.items():
+            return f"{self.cloud}: {failed_region_note(region, reason)}"
+        return self.detail if self.status in ("failed", "skipped") else None
 
     def as_dict(self) -> dict[str, str]:
         """The object that `offerbook refresh --format json` prints for this cloud."""
@@ -330,6 +338,7 @@ def _refresh_dates(held: Snapshot, regions: tuple[str, ...]) -> dict[str | None,
 def _fetched(fetched: Fetched) -> Outcome:
     outcome = _published(fetched.published, fetched.remarks())
     outcome.detail, outcome.rate_notes = fetched.summary(), fetched.rate_notes
+    outcome.failed_regions |= fetched.failed_regions
     if outcome.status == "unchanged" and fetched.rates and fetched.rates.is_current:
         outcome.status = "updated"
     if fetched.is_partial:
@@ -341,4 +350,7 @@ def _published(published: Published, notes: list[str]) -> Outcome:
     status: Status = "updated" if published.is_current else "unchanged"
     if published.held_regions:
         status = "partial"
-    return Outcome(published.snapshot.cloud, status, published.summary(), notes)
+    cloud = published.snapshot.cloud
+    advice = f"If the change is real, run `offerbook refresh {cloud} --force`"
+    held = {region: f"{why}. {advice}" for region, why in published.held_regions.items()}
+    return Outcome(cloud, status, published.summary(), notes, failed_regions=held)

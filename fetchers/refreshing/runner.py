@@ -44,8 +44,12 @@ class Fetched:
         remarks = [f"left out {count:,}: {reason}" for reason, count in self.skipped.items()]
         remarks += self.notes
         for region, reason in self.failed_regions.items():
-            remarks.append(f"{region} failed and keeps its old rows: {reason}")
+            remarks.append(failed_region_note(region, reason))
         return remarks
+
+
+def failed_region_note(region: str, reason: str) -> str:
+    return f"{region} failed and keeps its old rows: {reason}"
 
 
 def run_fetcher(
