@@ -63,6 +63,16 @@ def test_commands_run_or_at_least_parse(text):
             run(name, *arguments)
 
 
+@pytest.mark.slow
+def test_the_readmes_make_targets_exist_and_the_demo_answers():
+    targets = re.findall(r"^make ([a-z-]+)", (ROOT / "README.md").read_text(), re.M)
+    recipes = subprocess.check_output(["make", "--dry-run", *targets], cwd=ROOT, text=True)
+    demo = re.findall(r"^\S+/offerbook (.*)", recipes, re.M)
+    answers = [run(*shlex.split(line)).stdout for line in demo]
+    assert "H100" in answers[0] and "Total: $" in answers[-1]
+    assert all(len(answer.splitlines()) > 1 for answer in answers)
+
+
 @pytest.mark.parametrize("text", blocks("console"))
 def test_the_output_that_is_shown_is_todays(text):
     def without_ages(output):
