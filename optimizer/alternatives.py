@@ -1,40 +1,28 @@
 """What else a task could run on, with every other task left where the plan puts it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple, overload
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from catalog.schema import Offer
-from optimizer.candidates import Candidate, Candidates, Supply
+from optimizer.candidate import Candidate, Supply
+from optimizer.candidates import Candidates
 from optimizer.costs.items import Sender
 from optimizer.costs.model import Costing
 from optimizer.costs.network import Network
 from optimizer.costs.places import Place
 from optimizer.costs.transfer import Tariff
+from optimizer.failover_list import FailoverList
 from optimizer.finder import Finder
+from optimizer.offer_table import Mask
 from optimizer.plans import Cost, Placement, RunnerUp
-from optimizer.solvers.problem import Edge, Floats, Indices, Options, Solution, slack
+from optimizer.solvers.problem import Edge, Floats, Options, Solution, slack
+from optimizer.swaps import DECIMALS, SAME_COST, Swap, Swaps
 
 RUNNERS_UP = 3
-_DECIMALS = 9  # a difference beyond these comes from rounding, and must not decide an order
-_SAME_COST = 1e-9
 _SMALLEST_SHOWN = 5e-5  # less would be shown as $0.0000
-
-
-class _Swaps(NamedTuple):
-    """For each candidate, what swapping it in does to the plan."""
-
-    candidates: Candidates
-    billed_hours: Floats
-    extra_cost: Floats
-    total_hours: Floats  # of the longest path through this task
-    order: Indices  # of those within the job's limits, best first
-    too_slow: Indices  # of those that would save money if time allowed, cheapest first
-    over_budget: Indices  # of those that only the budget rules out, best first
-    taken: Indices  # of those that a task running at the same time has
 
 
 class Alternatives:
@@ -53,12 +41,12 @@ class Alternatives:
         self.places = [candidate.billing.place for candidate in self.chosen]
         self.starts = costing.problem.starts(self.hours, place_numbers)
         self.tails = costing.problem.tails(self.hours, place_numbers)
-        self._networks: dict[Candidates, Network] = {}
+        self._networks: dict[frozenset[Place], Network] = {}
         self._finder: Finder | None = finder
         self._found: dict[int, Candidates] = {}
         self._rivals_found: dict[int, Candidates] = {}
         self._whole_devices: dict[int, Candidate | None] = {}
-        self._last_rivals: tuple[int, _Swaps] | None = None
+        self._last_rivals: tuple[int, Swaps] | None = None
         self.closed_clouds = finder.closed_clouds
         self.is_first_rules = finder.inputs.circumstances.is_first_rules
 
@@ -93,38 +81,38 @@ class Alternatives:
             return self._whole_devices[task]
         return self._finder.whole_device(self.costing.tasks[task], self.chosen[task])
 
-    def _rivals(self, task: int) -> _Swaps:
+    def _rivals(self, task: int) -> Swaps:
         """The swaps that could be the best of their kind. One task's are asked for in a row."""
         last = self._last_rivals
         if last is None or last[0] != task:
             last = self._last_rivals = task, self._swaps(task, self._rival_candidates(task))
         return last[1]
 
-    def best_where(self, task: int, is_wanted: Callable[[Candidate], bool]) -> Placement | None:
-        """The first entry of the task's failover list that passes a test."""
+    def best_launchable(self, task: int) -> Placement | None:
+        """The first entry of the task's failover list that can be launched."""
         swaps = self._rivals(task)
-        for position in swaps.order.tolist():
-            if is_wanted(swaps.candidates.items[position]):
-                return self.placement(task, swaps, position)
-        return None
+        best = swaps.best(swaps.is_allowed & ~swaps.candidates.has_obstacle, 1)
+        return self.placement(task, swaps[best[0]]) if len(best) else None
 
     def cheaper_where(
-        self, task: int, is_wanted: Callable[[Candidate], bool]
+        self,
+        task: int,
+        among: Callable[[Candidates], Mask],
+        is_wanted: Callable[[Candidate], bool] = bool,
     ) -> tuple[Placement, Candidate] | None:
-        """The cheapest swap that passes a test, if it saves money within the job's limits."""
+        """The cheapest swap that passes both tests, if it saves money within the job's limits."""
         swaps = self._rivals(task)
-        for position in _saving_most(swaps):
-            candidate = swaps.candidates.items[position]
-            if is_wanted(candidate):
-                return self.placement(task, swaps, position), candidate
+        for position in swaps.saving_most(among(swaps.candidates)):
+            swap = swaps[position]
+            if is_wanted(swap.candidate):
+                return self.placement(task, swap), swap.candidate
         return None
 
     def has_lost_a_cheaper_machine(self, task: int) -> bool:
         """Whether one that stands as well as the task's own has gone to another task."""
         swaps = self._rivals(task)
-        lost = swaps.taken[swaps.extra_cost[swaps.taken] < -_SAME_COST].tolist()
-        own = self.chosen[task].standing
-        return any(swaps.candidates.items[position].standing <= own for position in lost)
+        stands_as_well = swaps.candidates.standing <= self.chosen[task].standing.rank
+        return bool((swaps.is_taken & (swaps.extra_cost < -SAME_COST) & stands_as_well).any())
 
     @cached_property
     def _edges_of(self) -> list[list[Edge]]:
@@ -157,7 +145,10 @@ class Alternatives:
             yield sender.place, costing.tariffs.between(sender.place, target), sender.gb
 
     def failover(self, task: int) -> Sequence[Placement]:
-        return _Failover(self, task, self._swaps(task, self._every_candidate(task)))
+        return FailoverList(partial(self._every_swap, task), partial(self.placement, task))
+
+    def _every_swap(self, task: int) -> Swaps:
+        return self._swaps(task, self._every_candidate(task))
 
     def runners_up(self, task: int) -> list[RunnerUp]:
         """The next best other machines, one for each type, and those that a limit ruled out."""
@@ -165,15 +156,15 @@ class Alternatives:
         winner = self.planned(task)
         runners_up = []
         for position in self._worth_showing(task, swaps):
-            loser = self.placement(task, swaps, position)
-            candidate = swaps.candidates.items[position]
+            swap = swaps[position]
+            loser = self.placement(task, swap)
             reason = self._limit_met(winner, loser, float(swaps.total_hours[position]))
-            reason = reason or self._standing_lost(task, candidate, loser)
+            reason = reason or self._standing_lost(task, swap.candidate, loser)
             reason = reason or _costs_more(winner, loser)
             runners_up.append(RunnerUp(loser, reason))
         return runners_up
 
-    def _worth_showing(self, task: int, swaps: _Swaps) -> list[int]:
+    def _worth_showing(self, task: int, swaps: Swaps) -> list[int]:
         """Each other machine counts once, and the winning machine once more in another place."""
         winning_machine = _machine(self.chosen[task].offer)
         seen = {winning_machine}
@@ -193,99 +184,61 @@ class Alternatives:
                 break
         return found
 
-    def _in_order_of_interest(self, task: int, swaps: _Swaps) -> list[int]:
+    def _in_order_of_interest(self, task: int, swaps: Swaps) -> Iterator[int]:
         """First what would have won but for a limit or a preference, then the next best.
 
         Hosts that are not workable, and last resorts, are left to the notes unless one has won.
         """
-        items, won = swaps.candidates.items, self.chosen[task].standing
-
-        def comparable(positions: list[int]) -> list[int]:
-            return [
-                position
-                for position in positions
-                if items[position].standing.is_last_resort <= won.is_last_resort
-                and items[position].standing.is_unworkable <= won.is_unworkable
-            ]
-
-        less_preferred = [
-            position
-            for position in comparable(_saving_most(swaps))
-            if items[position].standing.preference > won.preference
-        ]
-        over_budget = comparable(swaps.over_budget.tolist())
-        is_for_time = self.costing.job.minimize == "time"
-        faster = [
-            position
-            for position in over_budget
-            if is_for_time and swaps.billed_hours[position] < self.hours[task] - _SAME_COST
-        ]
-        decided = [comparable(swaps.too_slow.tolist()), less_preferred, faster]
-        firsts = [positions[0] for positions in decided if positions]
-        return [*firsts, *comparable(swaps.order.tolist()), *over_budget[:1]]
-
-    def placement(self, task: int, swaps: _Swaps, position: int) -> Placement:
-        # Adding zero turns -0.0 into 0.0.
-        extra_cost = round(float(swaps.extra_cost[position]), _DECIMALS) + 0.0
-        return self.costing.placement(
-            self.costing.tasks[task],
-            swaps.candidates.items[position],
-            float(swaps.billed_hours[position]),
-            self._senders,
-            extra_cost,
+        candidates, won = swaps.candidates, self.chosen[task].standing
+        comparable = (candidates.is_last_resort <= won.is_last_resort) & (
+            candidates.is_unworkable <= won.is_unworkable
         )
+        less_preferred = swaps.saving_most(comparable & (candidates.preference > won.preference))
+        over_budget = swaps.over_budget(comparable)
+        is_faster = swaps.billed_hours[over_budget] < self.hours[task] - SAME_COST
+        faster = over_budget[is_faster & (self.costing.job.minimize == "time")]
+        for decided in (swaps.too_slow(comparable), less_preferred, faster):
+            yield from decided[:1].tolist()
+        yield from swaps.best(comparable & swaps.is_allowed).tolist()
+        yield from over_budget[:1].tolist()
 
-    def _swaps(self, task: int, candidates: Candidates) -> _Swaps:
-        """Try every candidate in place of the planned one, and rank those that the job allows."""
+    def placement(self, task: int, swap: Swap) -> Placement:
+        candidate, hours, extra_cost = swap
+        costing = self.costing
+        return costing.placement(costing.tasks[task], candidate, hours, self._senders, extra_cost)
+
+    def _swaps(self, task: int, candidates: Candidates) -> Swaps:
+        """Try every candidate in place of the planned one."""
         costing, job = self.costing, self.costing.job
         network = self._network_of(candidates)
         options = costing.options(costing.tasks[task], candidates, network)
-        planned = self._planned_position(task, candidates, options, network)
+        planned = candidates.position_of(self.chosen[task])
 
         cost = self._cost_with_transfers(task, candidates, options, network)
         extra_cost = cost - cost[planned]
         total_hours = self._longest_path(task, options, network)
-
-        in_time = total_hours <= slack(job.deadline_hours or np.inf)
-        in_budget = self.solution.cost + extra_cost <= slack(job.budget or np.inf)
-        is_not_taken = self._is_not_taken(task, candidates)
-        is_free = self._takes_no_more_prepaid(task, options) & is_not_taken
-        allowed = in_time & in_budget & is_free
-        allowed[planned] = True
-
+        job_hours = None
         if job.minimize == "time":
-            job_hours = np.maximum(total_hours, self.solution.hours).round(_DECIMALS)
-        else:
-            job_hours = np.zeros(len(cost))  # time decides nothing
-        is_other = np.arange(len(cost)) != planned
-        # lexsort goes by its last key first.
-        ranked = np.lexsort((extra_cost.round(_DECIMALS), job_hours, candidates.standing, is_other))
-
-        is_slower = ~in_time | (job_hours > job_hours[planned])
-        too_slow = np.flatnonzero(is_slower & is_free & (extra_cost < -_SAME_COST))
-        return _Swaps(
+            job_hours = np.maximum(total_hours, self.solution.hours).round(DECIMALS)
+        is_taken = self._is_taken(task, candidates)
+        return Swaps(
             candidates=candidates,
+            planned=planned,
             billed_hours=costing.billed_hours(costing.tasks[task], candidates),
             extra_cost=extra_cost,
             total_hours=total_hours,
-            order=ranked[allowed[ranked]],
-            too_slow=too_slow[np.argsort(extra_cost[too_slow], kind="stable")],
-            over_budget=ranked[(in_time & is_free & ~in_budget & is_other)[ranked]],
-            taken=np.flatnonzero(~is_not_taken),
+            job_hours=job_hours,
+            in_time=total_hours <= slack(job.deadline_hours or np.inf),
+            in_budget=self.solution.cost + extra_cost <= slack(job.budget or np.inf),
+            is_taken=is_taken,
+            is_free=self._takes_no_more_prepaid(task, candidates) & ~is_taken,
         )
 
     def _network_of(self, candidates: Candidates) -> Network:
-        if candidates not in self._networks:
-            places = set(candidates.places.distinct)
-            self._networks[candidates] = Network(places, self.costing.tariffs, links_tasks=False)
-        return self._networks[candidates]
-
-    def _planned_position(
-        self, task: int, candidates: Candidates, options: Options, network: Network
-    ) -> int:
-        same_place = np.flatnonzero(options.place == network.index[self.places[task]]).tolist()
-        chosen = self.chosen[task]
-        return next(position for position in same_place if candidates.items[position] == chosen)
+        places = frozenset(candidates.places.distinct)
+        if places not in self._networks:
+            self._networks[places] = Network(places, self.costing.tariffs, links_tasks=False)
+        return self._networks[places]
 
     def _cost_with_transfers(
         self, task: int, candidates: Candidates, options: Options, network: Network
@@ -323,27 +276,29 @@ class Alternatives:
                 after = np.maximum(after, moving + self.hours[neighbour] + self.tails[neighbour])
         return before + options.hours + after
 
-    def _takes_no_more_prepaid(self, task: int, options: Options) -> NDArray[np.bool_]:
+    def _takes_no_more_prepaid(self, task: int, candidates: Candidates) -> Mask:
         """Other tasks may be using the rest of a contested pool, so a swap must not draw on it."""
-        chosen = self.chosen[task]
-        is_contested = np.isin(options.pool, list(self.costing.problem.pool_sizes))
-        in_own_share = (options.pool == chosen.pool) & (options.prepaid <= chosen.prepaid_nodes)
-        allowed: NDArray[np.bool_] = ~is_contested | in_own_share
+        chosen, contested = self.chosen[task], list(self.costing.problem.pool_sizes)
+        if not contested:
+            return np.ones(len(candidates), np.bool_)
+        pool, prepaid = candidates.pool, candidates.prepaid_nodes
+        in_own_share = (pool == chosen.pool) & (prepaid <= chosen.prepaid_nodes)
+        allowed: Mask = ~np.isin(pool, contested) | in_own_share
         return allowed
 
-    def _is_not_taken(self, task: int, candidates: Candidates) -> NDArray[np.bool_]:
+    def _is_taken(self, task: int, candidates: Candidates) -> Mask:
         """A swap must not take a listing or devices from a task that may run at the same time."""
-        is_free = np.ones(len(candidates.items), bool)
+        is_taken = np.zeros(len(candidates), np.bool_)
         if not self._holders:
-            return is_free
+            return is_taken
         overlaps = self.costing.problem.may_overlap
         own = self.chosen[task].draw
         for position, (supply, amount) in candidates.draws.items():
             holders = self._holders.get(supply, ())
             taken = sum(held for other, held in holders if overlaps(task, other))
             in_own_share = own is not None and own[0] == supply and amount <= own[1]
-            is_free[position] = in_own_share or taken + amount <= slack(supply.size)
-        return is_free
+            is_taken[position] = not in_own_share and taken + amount > slack(supply.size)
+        return is_taken
 
     @cached_property
     def _holders(self) -> dict[Supply, list[tuple[int, float]]]:
@@ -366,7 +321,7 @@ class Alternatives:
         job, extra = self.costing.job, loser.extra_cost
         if job.budget and self.solution.cost + extra > slack(job.budget):
             faster = winner.hours - loser.hours
-            gain = f"{faster:.4g} h faster, but " if faster > _SAME_COST else ""
+            gain = f"{faster:.4g} h faster, but " if faster > SAME_COST else ""
             return f"{gain}{usd(extra)} more, which is over the budget of ${job.budget:,.2f}"
         if job.deadline_hours and total_hours > slack(job.deadline_hours):
             late = f"the job would take {total_hours:.4g} h, past the deadline"
@@ -376,16 +331,9 @@ class Alternatives:
         return None
 
 
-def _saving_most(swaps: _Swaps) -> list[int]:
-    """The swaps that the job allows and that save money, the cheapest first."""
-    saving = swaps.order[swaps.extra_cost[swaps.order] < -_SAME_COST]
-    positions: list[int] = saving[np.argsort(swaps.extra_cost[saving], kind="stable")].tolist()
-    return positions
-
-
 def _costs_more(winner: Placement, loser: Placement) -> str:
     extra = loser.extra_cost
-    if abs(extra) < _SAME_COST:
+    if abs(extra) < SAME_COST:
         return "the same cost; a tie goes to the faster, then by name"
     if extra < 0:
         return f"{usd(-extra)} cheaper, but the solver ran out of time"
@@ -420,25 +368,3 @@ def _machine(offer: Offer) -> tuple[Any, ...]:
 
 def usd(amount: float) -> str:
     return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.4f}"
-
-
-class _Failover(Sequence[Placement]):
-    """Builds an entry when it is read: a CPU task can have tens of thousands."""
-
-    def __init__(self, alternatives: Alternatives, task: int, swaps: _Swaps) -> None:
-        self._alternatives, self._task, self._swaps = alternatives, task, swaps
-        # An offer may meet several alternatives of the request. Only its best entry stays.
-        _, firsts = np.unique(swaps.candidates.offer_ids[swaps.order], return_index=True)
-        self._order = swaps.order[np.sort(firsts)]
-
-    def __len__(self) -> int:
-        return len(self._order)
-
-    @overload
-    def __getitem__(self, index: int) -> Placement: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Placement]: ...
-    def __getitem__(self, index: int | slice) -> Placement | list[Placement]:
-        if isinstance(index, slice):
-            return [self[position] for position in range(len(self))[index]]
-        return self._alternatives.placement(self._task, self._swaps, int(self._order[index]))

@@ -1,9 +1,10 @@
 """Which candidates a task is solved over: those of the best standing that has any."""
 
 import logging
+import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, filterfalse
 from typing import Any, NamedTuple
 
@@ -11,21 +12,26 @@ from catalog.errors import InputError
 from catalog.facts import registry
 from catalog.facts.eligibility import has_plugin_driver
 from catalog.facts.providers import facts_of
+from catalog.gc_pause import collector_paused
 from catalog.query.engine import Engine
 from catalog.query.request_syntax import AcceleratorRequest, parse_accelerator
 from catalog.query.search import check_names, checked_clouds, warn_if_absent
 from catalog.quotas import Quota, Shortfall
 from catalog.schema import HOURS_PER_MONTH
-from optimizer.candidates import Candidate, Candidates
+from optimizer.candidate import Candidate
+from optimizer.candidates import Candidates
 from optimizer.constraints import Request
+from optimizer.families import Families
 from optimizer.hours import ANY_LENGTH, Lasting
-from optimizer.job.jobs import Task
+from optimizer.job.jobs import Job, Task
 from optimizer.job.resources import Resources, split_infra
 from optimizer.judge import Judge
 from optimizer.no_offers import no_offers_error
-from optimizer.offer_search import Inputs, OfferSearch
+from optimizer.offer_search import OfferSearch
+from optimizer.pricing import Inputs
 
 _TERM_HOURS = {"commit_1y": 12 * HOURS_PER_MONTH, "commit_3y": 36 * HOURS_PER_MONTH}
+_MOST_CANDIDATES_KEPT = 500_000  # for failover lists
 
 _log = logging.getLogger("offerbook.optimizer.finder")
 
@@ -46,14 +52,17 @@ NO_LEEWAY = Leeway()
 class Finder:
     """Finds candidates on one fixed set of snapshots. Tasks that ask for the same share them."""
 
-    def __init__(self, inputs: Inputs, enforce_budget: bool = False) -> None:
+    def __init__(self, inputs: Inputs, job: Job) -> None:
         self.inputs = inputs
-        self._enforce_budget = enforce_budget
+        self._enforce_budget = job.enforce_budget
+        self._families = Families(inputs, _without_devices(job))
+        self._lock = threading.RLock()  # a run reads its tasks' failover lists in several threads
         self.warnings: dict[str, None] = {}  # each once, in order
         self.searches_solved: dict[OfferSearch, None] = {}  # likewise
         self._quotas_met_together: set[Quota] = set()
         self._searches_made: dict[Any, Searches] = {}
         self._found: dict[Any, Candidates] = {}
+        self._every_found: dict[Any, Candidates] = {}  # only the latest, as each can be large
 
     def quotas_met(self) -> set[Quota]:
         """The stored quotas that have held an offer back, or given a warning."""
@@ -67,7 +76,7 @@ class Finder:
             NoPlanError: no offer fits the task.
         """
 
-        def find(searches: Searches) -> list[Candidate]:
+        def find(searches: Searches) -> Candidates:
             self._check_spelling(task, searches)
             items = _best_standing(searches, leeway)
             self.searches_solved |= dict.fromkeys(chain(*searches))
@@ -76,7 +85,7 @@ class Finder:
             _log.debug("Task %r has %d candidates", task.name, len(items))
             return items
 
-        return self._kept(task, leeway, find)
+        return self._kept(task, leeway, find, self._found)
 
     def shortfall(self, task: Task, chosen: Candidate, nodes: int) -> Shortfall | None:
         """The stored limit that so many of the chosen machines would be over together."""
@@ -87,11 +96,15 @@ class Finder:
 
     def rivals(self, task: Task) -> Candidates:
         """The cheapest candidates of each kind, of every standing."""
-        return self._kept(task, "rivals", lambda searches: _all(searches, prune=True))
+        return self._kept(task, "rivals", partial(_all, prune=True), self._found)
 
     def every(self, task: Task) -> Candidates:
         """All of the task's candidates, of every standing."""
-        return self._kept(task, "every", lambda searches: _all(searches, prune=False))
+        kept = self._every_found
+        with self._lock:
+            while len(kept) > 2 and sum(map(len, kept.values())) > _MOST_CANDIDATES_KEPT:
+                del kept[next(iter(kept))]
+            return self._kept(task, "every", partial(_all, prune=False), kept)
 
     def whole_device(self, task: Task, chosen: Candidate) -> Candidate | None:
         """For a slice of a device, the cheapest candidate with all of one in its place."""
@@ -104,7 +117,11 @@ class Finder:
         return min(priced, key=lambda rival: (rival.standing, rival.price), default=None)
 
     def _kept(
-        self, task: Task, purpose: Hashable, find: Callable[[Searches], list[Candidate]]
+        self,
+        task: Task,
+        purpose: Hashable,
+        find: Callable[[Searches], Candidates],
+        kept: dict[Any, Candidates],
     ) -> Candidates:
         """Find once for all lengths of task, and again only if an offer ends too soon for one."""
         hours = _longest_hours(task)
@@ -119,9 +136,11 @@ class Finder:
             return self._searches_made[request, lasting]
 
         def found(lasting: Lasting) -> Candidates:
-            if (key, lasting) not in self._found:
-                self._found[key, lasting] = Candidates(find(searches(lasting)))
-            return self._found[key, lasting]
+            with self._lock:
+                if (key, lasting) not in kept:
+                    with collector_paused():
+                        kept[key, lasting] = find(searches(lasting))
+                return kept[key, lasting]
 
         circumstances, usual = self.inputs.circumstances, found(ANY_LENGTH)
         first_end = None if circumstances.is_first_rules else usual.first_end
@@ -142,9 +161,10 @@ class Finder:
     def _searches(
         self, task: Task, lasting: Lasting, peers: Searches | None, closed: Sequence[str]
     ) -> Searches:
+        families = self._families
         made = [
             [
-                OfferSearch(self.inputs, self._request(task, wanted, closed), preference, lasting)
+                OfferSearch(families, self._request(task, wanted, closed), preference, lasting)
                 for wanted in group
             ]
             for preference, group in enumerate(task.preferences(self._enforce_budget))
@@ -251,39 +271,46 @@ class Finder:
         return known or group
 
 
-def _best_standing(searches: Searches, leeway: Leeway) -> list[Candidate]:
-    def is_usable(item: Candidate) -> bool:
-        is_only_over_quota = item.shortfall is not None and item.obstacle is None
-        return not item.standing.is_last_resort or (leeway.over_quota and is_only_over_quota)
+def _without_devices(job: Job) -> Iterator[Resources]:
+    """The alternatives of the job's tasks that use no device, each at least once."""
+    tasks = (task for task in job.tasks if not (task.resources.asks_for_devices or _timed(task)))
+    for task in {_signature(task): task for task in tasks}.values():
+        for wanted in chain(*task.preferences(job.enforce_budget)):
+            if not wanted.asks_for_devices:
+                yield wanted
 
-    last_resorts: list[Candidate] = []
-    for items in _in_order_of_standing(searches, leeway):
-        if usable := list(filter(is_usable, items)):
-            return usable
+
+def _best_standing(searches: Searches, leeway: Leeway) -> Candidates | None:
+    last_resorts = None
+    for items in filter(None, _in_order_of_standing(searches, leeway)):
+        is_usable = ~items.is_last_resort
+        if leeway.over_quota:
+            is_usable |= items.is_over_quota & ~items.has_obstacle
+        if is_usable.any():
+            return items.where(is_usable)
         last_resorts = last_resorts or items
     return last_resorts
 
 
-def _in_order_of_standing(searches: Searches, leeway: Leeway) -> Iterator[list[Candidate]]:
+def _in_order_of_standing(searches: Searches, leeway: Leeway) -> Iterator[Candidates]:
     for group in [list(chain(*searches))] if leeway.later_preferences else searches:
         if leeway.any_host:
             yield _all([group], prune=True)
             continue
         for workable in (True, False):
-            yield [
-                item
-                for search in group
-                for item in search.candidates(workable=workable, prune=True)
-            ]
+            parts = [search.candidates(workable=workable, prune=True) for search in group]
+            yield Candidates.joined(parts)
 
 
-def _all(searches: Searches, prune: bool) -> list[Candidate]:
-    items = []
-    for group in searches:
-        for workable in (True, False):
-            for search in group:
-                items += search.candidates(workable=workable, prune=prune)
-    return items
+def _all(searches: Searches, prune: bool) -> Candidates:
+    return Candidates.joined(
+        [
+            search.candidates(workable=workable, prune=prune)
+            for group in searches
+            for workable in (True, False)
+            for search in group
+        ]
+    )
 
 
 def check_exclusion(engine: Engine, text: str) -> None:

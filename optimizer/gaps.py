@@ -5,15 +5,16 @@ from collections.abc import Iterable
 from catalog.query.coverage import Gap, Place, coverage_gap, merged
 from optimizer.blocklist import Block
 from optimizer.job.resources import split_infra
-from optimizer.offer_search import Inputs, OfferSearch
+from optimizer.offer_search import OfferSearch
+from optimizer.pricing import Inputs, Pricer
 
 
 def gap_of(inputs: Inputs, searches: Iterable[OfferSearch]) -> Gap | None:
-    return merged(_gap(inputs, search) for search in searches)
+    return merged(_gap(inputs, pricer) for pricer in {search.pricer for search in searches})
 
 
-def _gap(inputs: Inputs, search: OfferSearch) -> Gap | None:
-    request = search.request
+def _gap(inputs: Inputs, pricer: Pricer) -> Gap | None:
+    request = pricer.request
     wanted = request.resources
     excluded = [*map(split_infra, wanted.exclude or ()), *_whole_places(inputs.blocked)]
     return coverage_gap(
@@ -23,7 +24,7 @@ def _gap(inputs: Inputs, search: OfferSearch) -> Gap | None:
         continents=wanted.continent or (),
         markets=request.markets,
         exclude=excluded,
-        exclude_clouds=search.clouds_ruled_out,
+        exclude_clouds=pricer.clouds_ruled_out,
         exclude_countries=wanted.exclude_country or (),
         exclude_continents=wanted.exclude_continent or (),
         accelerators=[request.accelerator.name] if request.accelerator else (),

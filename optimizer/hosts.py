@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from catalog.facts.eligibility import arch_of_image
 from catalog.facts.endings import is_unverified, unverified_sql
 from catalog.hardware import WORKABLE_GIB_PER_VCPU, WORKABLE_VCPUS
@@ -10,6 +12,7 @@ from catalog.query.sql_text import all_of, literal, one_of
 from catalog.schema import Offer
 from optimizer.job.jobs import Task
 from optimizer.job.resources import Resources
+from optimizer.offer_table import Mask, OfferTable
 
 _ARM_ONLY_ACCELERATORS = ("GB200", "GB300", "GH200", "T4g")
 _ROUNDING = 1e-6
@@ -41,8 +44,19 @@ class WorkableHost(NamedTuple):
         return cls(wanted, wanted.asks_for_devices or isinstance(task.hours, dict))
 
     def minimums(self, offer: Offer) -> Minimums:
+        return self._minimums_for(offer.accelerator_count if self.uses_devices else None)
+
+    def is_large_enough(self, table: OfferTable) -> Mask:
+        """For a task that uses no device, which machines have no shortcoming of size."""
+        is_enough = np.ones(len(table.machines), np.bool_)
+        columns = table.vcpus, table.memory_gib
+        for column, least in zip(columns, self._minimums_for(None), strict=True):
+            if least is not None:
+                is_enough &= column >= least - _ROUNDING
+        return is_enough
+
+    def _minimums_for(self, devices: float | None) -> Minimums:
         wanted = self.wanted
-        devices = offer.accelerator_count if self.uses_devices else None
         assumed_vcpus = WORKABLE_VCPUS * (devices or 1)
         vcpus = parse_cpus(wanted.cpus).value if wanted.cpus else assumed_vcpus
         return Minimums(
@@ -85,6 +99,11 @@ class WorkableHost(NamedTuple):
                 found.append(f"does not state its {unit}")
             elif has is not None and has < needs - _ROUNDING:
                 found.append(f"has {has:.4g} of the {needs:.4g} {unit} assumed")
+        return found + self.flaws(offer)
+
+    def flaws(self, offer: Offer) -> list[str]:
+        """The shortcomings that are not of size."""
+        found = []
         if offer.arch == "arm64" and self._prefers_x86(offer):
             found.append("is an Arm machine")
         if offer.burstable:

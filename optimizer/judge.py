@@ -42,9 +42,12 @@ class Judge:
         """What stands in the way of every offer of the cloud."""
         return self._cloud_obstacle(cloud, self._request.num_nodes, None)
 
+    def goes_by_region(self, cloud: str) -> bool:
+        """Whether one machine of the cloud may be judged differently in two regions."""
+        return self._has_regional_image or self._names_zones or cloud in self._circumstances.limits
+
     def obstacle(self, offer: Offer, nodes: int) -> Obstacle | None:
-        has_limits = offer.cloud in self._circumstances.limits
-        is_regional = self._has_regional_image or self._names_zones or has_limits
+        is_regional = self.goes_by_region(offer.cloud)
         kind = (
             *(offer.cloud, offer.instance_type, offer.offer_id, offer.market, offer.provider_data),
             *(offer.accelerator, offer.accelerator_count, offer.arch, offer.fabric),

@@ -13,7 +13,8 @@ from optimizer.constraints import Changes, Constraint, NoPlanError
 from optimizer.gaps import gap_of
 from optimizer.hosts import WorkableHost, prefers_workable
 from optimizer.job.resources import split_infra
-from optimizer.offer_search import Inputs, OfferSearch
+from optimizer.offer_search import OfferSearch
+from optimizer.pricing import Inputs
 
 _USUAL_NODE_DEVICES = 8
 _ALTERNATIVES_EXPLAINED = 8  # each takes several queries

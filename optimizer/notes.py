@@ -12,7 +12,7 @@ from catalog.query.search import is_own_list, machines_text
 from catalog.schema import Offer
 from catalog.times import age_text
 from optimizer.alternatives import Alternatives, usd
-from optimizer.candidates import Candidate
+from optimizer.candidate import Candidate
 from optimizer.costs.interruptions import ASSUMED_MONTHLY_INTERRUPTION
 from optimizer.costs.model import Costing
 from optimizer.costs.price_rules import idle_rules
@@ -66,7 +66,7 @@ def _on_launching(alternatives: Alternatives, position: int) -> Iterator[str]:
     chosen = alternatives.chosen[position]
     if chosen.obstacle:
         yield f"this cannot be launched: {chosen.obstacle.reason}"
-        if best := alternatives.best_where(position, lambda other: other.obstacle is None):
+        if best := alternatives.best_launchable(position):
             machines = machines_and_place(best)
             yield f"the best that can be launched is {machines}, for {_difference(best)}"
         else:
@@ -74,7 +74,7 @@ def _on_launching(alternatives: Alternatives, position: int) -> Iterator[str]:
     within = _within_limits(alternatives, position)
     if chosen.shortfall:
         yield f"nothing that the stored quotas allow fits{within}: {chosen.shortfall}"
-    elif short := alternatives.cheaper_where(position, lambda other: bool(other.shortfall)):
+    elif short := alternatives.cheaper_where(position, lambda others: others.is_over_quota):
         placement, candidate = short
         saving = usd(-placement.extra_cost)
         yield f"{machines_and_place(placement)} would save {saving}, but {candidate.shortfall}"
@@ -119,13 +119,13 @@ def _on_the_host(alternatives: Alternatives, position: int) -> Iterator[str]:
         yield f"for what the request leaves open, this assumes {', '.join(assumed)}"
     if offer.vcpus is None and not offer.instance_type.startswith("tpu-") and assumed:
         yield f"{offer.cloud} does not state this machine's host, which is taken to be workable"
-    on_any_host = chosen.standing._replace(is_unworkable=True)
+    on_any_host = chosen.standing._replace(is_unworkable=True).rank
 
     def shortcomings(other: Candidate) -> list[str]:
         return WorkableHost.of(task, other.resources).shortcomings(other.offer)
 
     if cheaper := alternatives.cheaper_where(
-        position, lambda other: other.standing == on_any_host and bool(shortcomings(other))
+        position, lambda others: others.standing == on_any_host, lambda one: bool(shortcomings(one))
     ):
         placement, candidate = cheaper
         lacks = ", and ".join(shortcomings(candidate))

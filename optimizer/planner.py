@@ -11,12 +11,11 @@ from typing import Any, Literal
 from catalog import Catalog, default_catalog
 from catalog.config import Config, Prices, load_config
 from catalog.errors import InputError, warn
-from catalog.query.request_syntax import number
 from catalog.quotas import Quotas
 from catalog.rates.book import RateBook
 from catalog.yaml_files import Document
 from optimizer.alternatives import Alternatives
-from optimizer.attempts import solve_job
+from optimizer.attempts import DEFAULT_TIME_LIMIT, solve_job
 from optimizer.blocklist import Block, Blocked
 from optimizer.circumstances import Circumstances, unusable_settings
 from optimizer.constraints import NoPlanError
@@ -28,12 +27,10 @@ from optimizer.job.defaults import with_defaults
 from optimizer.job.job_files import load_job
 from optimizer.job.jobs import Job
 from optimizer.notes import plan_warnings, task_notes
-from optimizer.offer_search import Inputs
 from optimizer.plans import Plan, TaskPlan
+from optimizer.pricing import Inputs
 from optimizer.solvers.problem import Solution
 from optimizer.solvers.solving import Solver
-
-DEFAULT_TIME_LIMIT = 60.0
 
 _log = logging.getLogger("offerbook.optimizer.planner")
 
@@ -56,16 +53,18 @@ def plan(
         prices: the user's own prices; by default those in config.yaml.
         blocked: offers to leave out: Blocks, offers, or places such as "aws/us-east-1".
         minimize, budget, deadline_hours: in place of the job's own.
-        time_limit: seconds, after which the best plan so far comes back as not `optimal`.
+        time_limit: seconds for the whole plan, after which the best so far comes back as not
+            `optimal`. If there is none yet, the search goes on until there is one.
         launchable_only: leave out the offers that Offerbook cannot launch, and not just mark them.
 
     Raises:
         NoPlanError: naming the constraint at fault and the nearest request that works.
     """
+    started = time.monotonic()
     job = with_limits(job, minimize=minimize, budget=budget, deadline_hours=deadline_hours)
     whole, finder = _today(job, catalog, prices, blocked, launchable_only)
     try:
-        return _best_plan(whole, finder, time_limit)
+        return _best_plan(whole, finder, time_limit, started)
     except NoPlanError as error:
         is_about_a_task = error.constraint not in ("budget", "deadline_hours", "time_limit")
         if is_about_a_task and (added := _added_by_defaults(job, whole)):
@@ -84,16 +83,15 @@ def _added_by_defaults(job: Job, whole: Job) -> str:
 def plan_again(saved: Plan, catalog: Catalog) -> Plan:
     """The plan for the same job, own prices and circumstances. It reads no config.yaml."""
     finder = _finder(saved.job, catalog, saved.prices, saved.blocked, saved.circumstances)
-    return _best_plan(saved.job, finder, DEFAULT_TIME_LIMIT)
+    return _best_plan(saved.job, finder, DEFAULT_TIME_LIMIT, time.monotonic())
 
 
-def _best_plan(job: Job, finder: Finder, time_limit: float) -> Plan:
+def _best_plan(job: Job, finder: Finder, time_limit: float, started: float) -> Plan:
     def solve(solver: Solver) -> list[Solution]:
         best = solver.best(job.minimize, job.deadline_hours, job.budget)
         return [best] if best else []
 
-    started = time.monotonic()
-    costing, _, [solution] = solve_job(job, finder, solve, number(time_limit, "The time limit"))
+    costing, _, [solution] = solve_job(job, finder, solve, time_limit, started)
     _log.info(
         "Planned in %.3f s by %s: $%.2f over %.5g h, with a gap of %.2f%%",
         time.monotonic() - started,
@@ -120,7 +118,7 @@ def frontier(
     def solve(solver: Solver) -> list[Solution]:
         return solver.frontier(whole.deadline_hours, whole.budget)
 
-    costing, _, points = solve_job(whole, finder, solve, number(time_limit, "The time limit"))
+    costing, _, points = solve_job(whole, finder, solve, time_limit, started)
     _log.info("Found a frontier of %d plans in %.3f s", len(points), time.monotonic() - started)
     return [_as_plan(costing, point, finder) for point in points]
 
@@ -181,7 +179,7 @@ def _finder(
         tariffs = Tariffs(prices.egress, book, uncorrected=True)
         biller = FirstBiller(circumstances.is_first_rules)
     inputs = Inputs(engine, prices, blocks, circumstances, shared, book, tariffs, biller)
-    return Finder(inputs, job.enforce_budget)
+    return Finder(inputs, job)
 
 
 def _as_plan(costing: Costing, solution: Solution, finder: Finder) -> Plan:

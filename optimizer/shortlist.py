@@ -7,14 +7,18 @@ with an id is never dropped: a listing can be taken, and each size draws on a cl
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable
 from functools import lru_cache
+from itertools import count
 from operator import attrgetter
+
+import numpy as np
 
 from catalog.facts.billing import billed_alike_sql, billing_rules
 from catalog.facts.disks import boot_disk, disk_of_tier
-from catalog.query.sql_text import any_of
 from catalog.schema import Offer
+from optimizer.offer_table import Mask, OfferTable, Rows, numbered
 
 _PRICES_KEPT = 2  # the cheapest is all that the optimum needs; the next is its runner-up
+_ROUNDS_BY_TYPE = 2  # after these, it is quicker to stop pruning a cloud than to rank again
 _KIND_COLUMNS = ("cloud", "region", "market", "interruption_rate")
 _DEVICE_COLUMNS = (
     "accelerator",
@@ -26,14 +30,58 @@ _kind_with_devices = attrgetter(*_KIND_COLUMNS, *_DEVICE_COLUMNS)
 _HAS_OWN_DISK = "starts_with(instance_type, 'tpu-')"
 
 
-def shortlist_sql(is_unranked: str, clouds: tuple[str, ...], disk_tier: str | None) -> str:
-    """A QUALIFY clause for a task that uses no device. It keeps every row that `is_unranked`."""
-    unranked = any_of([is_unranked, "offer_id IS NOT NULL"])
+def billed_apart_sql(clouds: tuple[str, ...], disk_tier: str | None) -> list[str]:
+    """Expressions that are all equal for the machines of a cloud that are billed alike."""
     disks = (disk_of_tier(cloud, disk_tier) for cloud in clouds)
-    billed_alike = billed_alike_sql(clouds, tuple(disk.type if disk else None for disk in disks))
-    kind = ", ".join([*_KIND_COLUMNS, _HAS_OWN_DISK, *billed_alike])
-    rank = f"dense_rank() OVER (PARTITION BY {kind}, {unranked} ORDER BY price)"
-    return f"QUALIFY {rank} <= {_PRICES_KEPT} OR {unranked}"
+    types = tuple(disk.type if disk else None for disk in disks)
+    return [_HAS_OWN_DISK, *billed_alike_sql(clouds, types)]
+
+
+class TableShortlist:
+    """The shortlist of a task that uses no device, for any of a table's machines."""
+
+    def __init__(self, table: OfferTable, unranked_clouds: Collection[str]) -> None:
+        self._table, machines = table, table.machines
+        self._is_unranked = table.of_machines(
+            machine.offer_id is not None or machine.cloud in unranked_clouds for machine in machines
+        )
+        _, self._type_of = numbered(machine.instance_type for machine in machines)
+        _, self._cloud_of = numbered(machine.cloud for machine in machines)
+
+        # A step is one price of one kind. A kind's steps are numbered in a row, from its cheapest.
+        order = np.lexsort((table.price, table.kind))
+        starts_kind = np.diff(table.kind[order], prepend=-1) != 0
+        starts_step = starts_kind | (np.diff(table.price[order], prepend=0) != 0)
+        steps = np.cumsum(starts_step) - 1
+        self._step_of = np.empty_like(steps)
+        self._step_of[order] = steps
+        self._first_step = np.maximum.accumulate(steps * starts_kind)[starts_step]  # of its kind
+
+    def of(self, machines: Mask, is_held_back: Callable[[Rows], Mask]) -> Rows:
+        """An offer that is held back must not push out a dearer one that is not. So its type is
+        taken out of the ranking, and the rest are ranked again."""
+        machine_of = self._table.machine_of
+        rows = self._table.rows_of(machines)
+        its_machines, steps = machine_of[rows], self._step_of[rows]
+        is_unranked = self._is_unranked
+        for rounds in count(1):
+            is_ranked = ~is_unranked[its_machines]
+            is_cheap = is_ranked & self._cheapest_of(steps[is_ranked])[steps]
+            cheap = rows[is_cheap]
+            held_back = machine_of[cheap[is_held_back(cheap)]]
+            if not len(held_back):
+                break
+            group_of = self._type_of if rounds <= _ROUNDS_BY_TYPE else self._cloud_of
+            is_unranked = is_unranked | np.isin(group_of, group_of[held_back])
+        return rows[is_cheap | ~is_ranked]
+
+    def _cheapest_of(self, steps: Rows) -> Mask:
+        """For every step, whether it is among the first of its kind, counting only those given."""
+        is_given = np.zeros(len(self._first_step), np.bool_)
+        is_given[steps] = True
+        before = np.cumsum(is_given) - is_given
+        is_early: Mask = before - before[self._first_step] < _PRICES_KEPT
+        return is_early
 
 
 def shortlist(
@@ -42,10 +90,9 @@ def shortlist(
     disk_tier: str | None,
     is_held_back: Callable[[Offer], bool],
 ) -> list[Offer]:
-    """The same for a task that uses devices, in the order given.
+    """The shortlist of a task that uses devices, and so has few offers, in the order given.
 
-    Such a task has few offers, and ranking them here takes less time than DuckDB needs to set up
-    a window. An offer that is held back pushes out no other.
+    An offer that is held back pushes out no other.
     """
     ranked = [offer for offer in offers if not (offer.offer_id or offer.cloud in unranked_clouds)]
     prices_of: dict[Hashable, list[float | None]] = defaultdict(list)

@@ -35,6 +35,16 @@ def templates(engine: Engine, accelerated: bool) -> str:
     return engine.kept(name, load, at_once=True) or name
 
 
+def priced_families(engine: Engine, accelerated: bool) -> set[str]:
+    """Return the names of the families that have a template."""
+    table = templates(engine, accelerated)
+
+    def read() -> set[str]:
+        return {name for (name,) in engine.rows(f"SELECT DISTINCT family FROM {table}")}
+
+    return engine.kept(f"families of {table}", read, at_once=True) or set()
+
+
 def _family_row(family: Family) -> str:
     markets = ", ".join(f"{literal(market)}: {by}" for market, by in family.multiples.items())
     texts = (family.name, family.stored_as, *family.ladder, f'$.{UNIT_PRICES}."{family.name}"')

@@ -14,11 +14,12 @@ from offerbook.commands.options import host_options, list_option, together
 from offerbook.output import as_of_option, format_option, print_json, print_rows, say
 from offerbook.plan_text import print_frontier, print_placements, print_plan
 from offerbook.sweep_text import by_sweep, said_once
+from optimizer.attempts import DEFAULT_TIME_LIMIT
 from optimizer.costs.remarks import on_recalled_rates
 from optimizer.job.autostop import Autostop
 from optimizer.job.overrides import with_overrides
 from optimizer.plan_forms import TASK_COLUMNS, task_row
-from optimizer.planner import DEFAULT_TIME_LIMIT, with_limits
+from optimizer.planner import with_limits
 from optimizer.saved_plans import JobOrPlanFile, frontier_to_dicts
 
 _OUTER_FLAGS = ("hours", "num_nodes", "max_parallel", "max_hours")

@@ -82,11 +82,15 @@ class Biller:
     ) -> None:
         self._book, self._settings, self._tariffs = book, settings, tariffs
 
-    def billing(self, offer: Offer, disk: Disk, disk_gb: float, has_ports: bool) -> Billing:
+    def billed_as(self, offer: Offer, disk: Disk, disk_gb: float) -> tuple[_Node, Terms, float]:
+        """All that a billing depends on, beside the offer's place, market and host."""
         settings = self._settings.get(offer.cloud, DEFAULT_SETTINGS)
         node = _node_of(offer.cloud, offer.instance_type, disk, disk_gb, settings)
-        terms = billing.terms_of(offer)
-        free_gb = billing.free_gb_an_hour(offer)
+        return node, billing.terms_of(offer), billing.free_gb_an_hour(offer)
+
+    def billing(self, offer: Offer, disk: Disk, disk_gb: float, has_ports: bool) -> Billing:
+        settings = self._settings.get(offer.cloud, DEFAULT_SETTINGS)
+        node, terms, free_gb = self.billed_as(offer, disk, disk_gb)
         key = (offer.cloud, offer.region, offer.market, node, terms, free_gb, settings, has_ports)
         kept: dict[Hashable, Billing] = self._book.kept("billing", dict)
         found = kept.get(key)
@@ -144,6 +148,10 @@ class FirstBiller:
 
     def __init__(self, is_first_rules: bool) -> None:
         self._is_first_rules = is_first_rules
+
+    def billed_as(self, offer: Offer, disk: Disk, disk_gb: float) -> Hashable:
+        """All that a billing depends on, beside the offer's place."""
+        return disk, disk_gb, has_own_disk(offer), billing.free_gb_an_hour(offer)
 
     def billing(self, offer: Offer, disk: Disk, disk_gb: float, has_ports: bool) -> Billing:
         if self._is_first_rules and is_later_addition(offer.cloud):

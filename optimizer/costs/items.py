@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from catalog.rates.schema import FALLBACK_SOURCE
 from catalog.rates.tiers import Origin
-from optimizer.candidates import Candidate
+from optimizer.candidate import Candidate
 from optimizer.costs.charges import BOOT_DISK, LOAD_BALANCER, Charge
 from optimizer.costs.places import Place
 from optimizer.costs.transfer import OWN_RATE, Tariffs

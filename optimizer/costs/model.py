@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from catalog.config import Prices
 from catalog.schema import HOURS_PER_MONTH
-from optimizer.candidates import Candidate, Candidates, Supply
+from optimizer.candidate import Candidate, Supply
+from optimizer.candidates import Candidates
 from optimizer.costs.flows import Flows, Transfer, check_locations, flows_of
 from optimizer.costs.interruptions import expected_hours
 from optimizer.costs.items import Bill, Sender, offer_origin
