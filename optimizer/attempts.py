@@ -8,16 +8,19 @@ from contextlib import suppress
 from itertools import product
 from typing import Any, NamedTuple
 
+from catalog.query.request_syntax import number
 from optimizer.constraints import NoPlanError, cents_up
 from optimizer.costs.model import Costing
 from optimizer.finder import NO_LEEWAY, Finder, Leeway
 from optimizer.job.jobs import Job
-from optimizer.solvers.integer_program import OutOfTimeError
+from optimizer.solvers.limits import OutOfTimeError
 from optimizer.solvers.problem import Solution
 from optimizer.solvers.solving import Solver
 
 Solve = Callable[[Solver], list[Solution]]  # gives none if the job's limits cannot be met
 
+DEFAULT_TIME_LIMIT = 60.0
+_SHARE_FOR_SOLVING = 0.9  # of the time limit; the rest is for stopping, and writing up the plan
 _MOST_TRIED_WITHOUT = 20  # each try solves the whole job
 
 _log = logging.getLogger("offerbook.optimizer.attempts")
@@ -29,17 +32,29 @@ class Attempt(NamedTuple):
     solutions: list[Solution]
 
 
-def solve_job(job: Job, finder: Finder, solve: Solve, time_limit: float) -> Attempt:
-    """Solve the job. The time limit starts once its candidates are found.
+def solve_job(job: Job, finder: Finder, solve: Solve, time_limit: float, started: float) -> Attempt:
+    """Solve the job, within `time_limit` seconds of the monotonic time `started`.
+
+    A limit below the default is overrun, up to the default, for as long as there is no plan.
 
     Raises:
         NoPlanError: no placement meets the job's limits, or none was found in time.
     """
+    time_limit = number(time_limit, "The time limit")
     preferred = _costing(job, finder, {})
-    stop_at = time.monotonic() + time_limit
+    stop_at = started + time_limit * _SHARE_FOR_SOLVING
+    longest = max(time_limit, DEFAULT_TIME_LIMIT)
 
-    def attempt(costing: Costing) -> Attempt:
-        return _attempt(costing, solve, stop_at)
+    def attempt(costing: Costing, overtime: float = longest - time_limit) -> Attempt:
+        def solver() -> Solver:
+            return Solver(
+                costing.problem,
+                stop_at - time.monotonic(),
+                overtime=overtime,
+                keeps_first_ties=finder.inputs.circumstances.is_first_rules,
+            )
+
+        return _attempt(costing, solve, solver)
 
     try:
         first = loosest = attempt(preferred)
@@ -53,13 +68,13 @@ def solve_job(job: Job, finder: Finder, solve: Solve, time_limit: float) -> Atte
             raise _limits_error(job, loosest)
         names = _by_gain(first, loosest.costing)
     except OutOfTimeError:
-        message = f"No plan within the limits was found in {time_limit:g} s. Raise the time limit."
+        message = f"No plan within the limits was found in {longest:g} s. Raise the time limit."
         raise NoPlanError(message, "time_limit", {}) from None
 
     def with_leeway_for(names: list[str]) -> Attempt | None:
         if time.monotonic() < stop_at:
             with suppress(OutOfTimeError):
-                tried = attempt(_costing(job, finder, dict.fromkeys(names, leeway)))
+                tried = attempt(_costing(job, finder, dict.fromkeys(names, leeway)), overtime=0)
                 return tried if tried.solutions else None
         return None
 
@@ -118,13 +133,13 @@ def _costing(job: Job, finder: Finder, leeway: Mapping[str, Leeway]) -> Costing:
     return costing
 
 
-def _attempt(costing: Costing, solve: Solve, stop_at: float) -> Attempt:
+def _attempt(costing: Costing, solve: Solve, new_solver: Callable[[], Solver]) -> Attempt:
     """Tasks wait for a machine only if there are too few for all that could run at once."""
-    solver = Solver(costing.problem, stop_at - time.monotonic())
+    solver = new_solver()
     solutions = solve(solver)
     if not solutions and costing.problem.supply_sizes and solver.cheapest() is None:
         costing.queue_for_supplies()
-        solver = Solver(costing.problem, stop_at - time.monotonic())
+        solver = new_solver()
         solutions = solve(solver)
     return Attempt(costing, solver, solutions)
 

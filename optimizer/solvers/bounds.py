@@ -1,12 +1,12 @@
 """A lower bound on the cost, which proves a placement optimal or rules options out."""
 
 import itertools
-import time
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from optimizer.solvers.limits import Stop
 from optimizer.solvers.problem import Floats, Problem, Solution, slack
 
 _MAX_SWEEPS = 60
@@ -41,11 +41,10 @@ class Bounded:
     def within_cost(self, problem: Problem, cost: float) -> Problem:
         """Drop the options that cannot be in any placement that costs this much or less."""
         limit = slack(slack(cost))  # floors are sums of many terms, each with its own rounding
-        pairs = zip(problem.options, self.floors, strict=True)
-        return problem.with_options([options.take(floors <= limit) for options, floors in pairs])
+        return problem.keeping([floors <= limit for floors in self.floors])
 
 
-def bound_cost(problem: Problem, stop_at: float) -> Bounded:
+def bound_cost(problem: Problem, stop: Stop) -> Bounded:
     """Bound the cost by passing messages along the edges (Kolmogorov's TRW-S)."""
     messages = _Messages(problem)
     best, _ = messages.sweep()
@@ -56,7 +55,7 @@ def bound_cost(problem: Problem, stop_at: float) -> Bounded:
         bound_rose = bound - lower > _LEAST_PROGRESS * (best.cost - bound)
         idle = 0 if found.cost < best.cost or bound_rose else idle + 1
         best, lower = _cheaper(best, found), bound
-        if best.cost <= slack(lower) or idle >= _IDLE_SWEEPS or time.monotonic() > stop_at:
+        if best.cost <= slack(lower) or idle >= _IDLE_SWEEPS or stop.is_due():
             break
     return Bounded(best, float(lower), messages)
 

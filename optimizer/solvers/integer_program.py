@@ -5,62 +5,25 @@ target's: it either stays in a place, for free, or goes from one kind of place t
 takes a variable for each pair of kinds, where the plain model has one for each pair of offers.
 """
 
-import logging
-import os
-import sys
-import time
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from optimizer.solvers.problem import NO_SUPPLY, Edge, Problem, Solution, slack
-
-Terms = list[tuple[int, float]]  # a sum, as variables with their weights
-
-_log = logging.getLogger("offerbook.optimizer.solvers.integer_program")
+from optimizer.solvers.limits import OutOfTimeError, Stop
+from optimizer.solvers.linear_model import Model, Terms, plus
+from optimizer.solvers.problem import NO_SUPPLY, Choice, Edge, Problem, Solution, slack
 
 
-def _forget_worker_threads() -> None:
-    """A forked child has none of its parent's HiGHS threads, and would wait for them for ever."""
-    if highspy := sys.modules.get("highspy"):
-        highspy.Highs.resetGlobalScheduler(False)
+def count_variables(problem: Problem) -> int:
+    """About how many the program has, which decides its time and memory."""
+    kinds = [len(np.unique(problem.kind_of[options.place])) for options in problem.options]
+    moves = sum(kinds[edge.source] * kinds[edge.target] for edge in problem.data_edges)
+    return moves + sum(len(options.ids) for options in problem.options)
 
 
-if sys.platform != "win32":  # which does not fork
-    os.register_at_fork(after_in_child=_forget_worker_threads)
-
-
-class OutOfTimeError(Exception):
-    """The time limit came before any placement, or any proof that there is none."""
-
-
-class _Model:
-    """A linear program. Variables are numbered from 0, and none goes below 0."""
-
-    def __init__(self) -> None:
-        self.upper: list[float] = []
-        self.cost: list[float] = []
-        self.rows: list[tuple[Terms, float, float]] = []
-
-    def variables(self, costs: Iterable[float], upper: float = 1) -> range:
-        """Add a variable for each cost, and return their numbers."""
-        first = len(self.cost)
-        self.cost += costs
-        self.upper += [upper] * (len(self.cost) - first)
-        return range(first, len(self.cost))
-
-    def require(self, terms: Terms, lower: float = -np.inf, upper: float = np.inf) -> None:
-        self.rows.append((terms, lower, upper))
-
-
-def _plus(variables: Iterable[int], weight: float = 1) -> Terms:
-    return [(variable, weight) for variable in variables]
-
-
-class _Formulation(_Model):
-    """The variables and rows of a placement problem. The binaries come first."""
+class _Formulation(Model):
+    """The variables and rows of a placement problem."""
 
     def __init__(self, problem: Problem, with_costs: bool) -> None:
         super().__init__()
@@ -69,7 +32,7 @@ class _Formulation(_Model):
         self.binaries = len(self.cost)
         self.by_place: list[dict[int, list[int]]] = []
         for picks, options in zip(self.picks, problem.options, strict=True):
-            self.require(_plus(picks), 1, 1)
+            self.require(plus(picks), 1, 1)
             self.by_place.append(defaultdict(list))
             for pick, place in zip(picks, options.place.tolist(), strict=True):
                 self.by_place[-1][place].append(pick)
@@ -88,7 +51,7 @@ class _Formulation(_Model):
         stays = dict(zip(shared, self.variables([0.0] * len(shared)), strict=True))
         for end in ends:
             for place, stay in stays.items():
-                self.require([(stay, 1), *_plus(end[place], -1)], upper=0)
+                self.require([(stay, 1), *plus(end[place], -1)], upper=0)
         if not self.with_costs or edge.cost is None:
             return stays
         self._add_forfeits(edge, stays)
@@ -96,7 +59,7 @@ class _Formulation(_Model):
         target_kinds = list(received)
         for source_kind in sent:
             moves = self.variables(edge.cost[source_kind, target_kinds].tolist())
-            sent[source_kind] += _plus(moves)
+            sent[source_kind] += plus(moves)
             for target_kind, move in zip(target_kinds, moves, strict=True):
                 received[target_kind].append((move, 1))
         for terms in (*sent.values(), *received.values()):
@@ -114,7 +77,7 @@ class _Formulation(_Model):
             amounts = [float(forfeits[pick - first_pick]) for pick in picks]
             if any(amounts):
                 shares = self.variables(amounts)
-                self.require([(stay, -1), *_plus(shares)], 0, 0)
+                self.require([(stay, -1), *plus(shares)], 0, 0)
                 for share, pick in zip(shares, picks, strict=True):
                     self.require([(share, 1), (pick, -1)], upper=0)
 
@@ -125,7 +88,7 @@ class _Formulation(_Model):
         balances: dict[int, Terms] = defaultdict(list)
         for place, picks in picks_by_place.items():
             staying = [(stays[place], 1.0)] if place in stays else []
-            balances[int(self.problem.kind_of[place])] += _plus(picks, -1) + staying
+            balances[int(self.problem.kind_of[place])] += plus(picks, -1) + staying
         return balances
 
     def _add_pool(self, pool: int, size: int) -> None:
@@ -155,7 +118,7 @@ class _Formulation(_Model):
         """What tasks share flows along the edges, as each can hand it to those that follow."""
         problem = self.problem
         drawn = self.variables([0.0] * len(self.picks), size)
-        self.require(_plus(drawn), upper=size)
+        self.require(plus(drawn), upper=size)
         into = [[variable] for variable in drawn]
         out_of: list[list[int]] = [[] for _ in drawn]
         handed_on = self.variables([0.0] * len(problem.edges), size)
@@ -164,8 +127,12 @@ class _Formulation(_Model):
             into[edge.target].append(handed)
         for task in range(len(self.picks)):
             taken = [(pick, -amount) for pick, amount in used.get(task, ())]
-            self.require(_plus(into[task]) + taken, lower=0)
-            self.require(_plus(into[task]) + _plus(out_of[task], -1), lower=0)
+            self.require(plus(into[task]) + taken, lower=0)
+            self.require(plus(into[task]) + plus(out_of[task], -1), lower=0)
+
+    def binaries_of(self, choice: Choice) -> dict[int, float]:
+        chosen = {picks[pick] for picks, pick in zip(self.picks, choice, strict=True)}
+        return {variable: float(variable in chosen) for variable in range(self.binaries)}
 
     def add_schedule(self, deadline: float) -> int:
         """Add each task's start time. Returns the variable for when the job ends."""
@@ -178,7 +145,7 @@ class _Formulation(_Model):
 
         for edge, stays in zip(self.problem.edges, self.stays, strict=True):
             terms = [(starts[edge.target], 1.0), *less_finish(edge.source)]
-            self.require(terms + _plus(stays.values(), edge.hours), lower=edge.hours)
+            self.require(terms + plus(stays.values(), edge.hours), lower=edge.hours)
         for task in sorted(set(range(len(starts))) - {edge.source for edge in self.problem.edges}):
             self.require([(end, 1), *less_finish(task)], lower=0)
         return end
@@ -188,15 +155,17 @@ def solve_integer_program(
     problem: Problem,
     minimize: Literal["cost", "time"],
     *,
-    stop_at: float,
+    stop: Stop,
     deadline: float | None = None,
     budget: float | None = None,
     known: Solution | None = None,
     lower: float = 0.0,
+    starts_from_known: bool = False,
 ) -> Solution | None:
     """The best placement within the limits, or None if there is none.
 
     `known` is a placement within them and `lower` a bound, to fall back on if time runs out.
+    Starting from `known` is quicker, but settles ties in another way.
     """
     import highspy
 
@@ -210,15 +179,17 @@ def solve_integer_program(
         if minimize == "time":
             objective = [float(variable == end) for variable in range(len(model.cost))]
 
-    highs = _run_highs(model, objective, stop_at)
+    known_choice = problem.choice_of(known) if known else None
+    start = model.binaries_of(known_choice) if known_choice and starts_from_known else None
+    highs = model.minimize(objective, stop, start)
     status, info = highs.getModelStatus(), highs.getInfo()
     found = [known] if known else []
     if info.primal_solution_status == highspy.SolutionStatus.kSolutionStatusFeasible:
         values = np.array(highs.getSolution().col_value)
         choice = [int(np.argmax(values[picks.start : picks.stop])) for picks in model.picks]
         found.insert(0, problem.solution(choice, "highs"))
-    if status == highspy.HighsModelStatus.kInfeasible and not known:
-        return None
+    if status == highspy.HighsModelStatus.kInfeasible and not known_choice:
+        return known._replace(optimal=True, gap=0.0) if known else None
     if not found:
         raise OutOfTimeError
 
@@ -230,40 +201,3 @@ def solve_integer_program(
     if status == highspy.HighsModelStatus.kOptimal or measure(best) <= slack(lower):
         return best._replace(optimal=True, gap=0.0)
     return best._replace(optimal=False, gap=max(0.0, 1 - bound / measure(best)))
-
-
-def _run_highs(model: _Formulation, objective: list[float], stop_at: float) -> Any:
-    """Minimize the objective, and return the solver for its results."""
-    import highspy
-
-    highs = highspy.Highs()
-    highs.setOptionValue("output_flag", False)
-    highs.setOptionValue("mip_rel_gap", 0.0)
-    highs.setOptionValue("mip_abs_gap", 1e-8)
-    highs.setOptionValue("mip_feasibility_tolerance", 1e-9)
-    highs.setOptionValue("time_limit", max(stop_at - time.monotonic(), 0.0))
-
-    count = len(objective)
-    highs.addVars(count, np.zeros(count), np.array(model.upper, float))
-    highs.changeColsCost(count, np.arange(count, dtype=np.int32), np.array(objective))
-    integer = np.full(model.binaries, highspy.HighsVarType.kInteger.value, np.uint8)
-    highs.changeColsIntegrality(model.binaries, np.arange(model.binaries, dtype=np.int32), integer)
-
-    # HiGHS takes all rows' terms end to end, with the offset at which each row starts.
-    rows, lowers, uppers = zip(*model.rows, strict=True)
-    columns, weights = zip(*(term for terms in rows for term in terms), strict=True)
-    offsets = np.cumsum([0, *map(len, rows[:-1])], dtype=np.int32)
-    highs.addRows(
-        len(rows),
-        np.array(lowers, float),
-        np.array(uppers, float),
-        len(columns),
-        offsets,
-        np.array(columns, np.int32),
-        np.array(weights, float),
-    )
-
-    _log.debug("HiGHS gets %d variables (%d binary) and %d rows", count, model.binaries, len(rows))
-    highs.run()
-    _log.debug("HiGHS took %.3f s: %s", highs.getRunTime(), highs.getModelStatus().name)
-    return highs

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
+Masks = list[NDArray[np.bool_]]  # for each task, which of its options
 Choice = list[int]  # for each task, a position among its options
 NO_SUPPLY = -1
+_FIRST_POOL = -2  # among supplies, pools are numbered downwards from here
 
 
 def slack(limit: float) -> float:
@@ -59,6 +61,24 @@ class Solution(NamedTuple):
     optimal: bool = True
     gap: float = 0.0  # how far above the optimum it may be, as a share of itself
 
+    def above(self, lower: float) -> "Solution":
+        """The same, with the gap that a lower bound on the cost leaves."""
+        if self.cost <= slack(lower):
+            return self._replace(optimal=True, gap=0.0)
+        return self._replace(
+            optimal=False, gap=1 - max(lower, 0.0) / self.cost if self.cost else 0.0
+        )
+
+    @property
+    def lower(self) -> float:
+        """No placement costs less, if cost is what was minimized."""
+        return self.cost * (1 - self.gap)
+
+
+def cheaper(first: Solution | None, second: Solution | None) -> Solution | None:
+    """The first on a tie, and either one in the absence of the other."""
+    return second if first is None or (second and second.cost < first.cost) else first
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -88,9 +108,31 @@ class Problem:
         ids = self.options[task].ids
         return Draws(self.draws[task].supply[ids], self.draws[task].amount[ids])
 
+    @cached_property
+    def scarce_sizes(self) -> dict[int, float]:
+        """The sizes of the supplies, and of the pools as if they were supplies too."""
+        pools = {_FIRST_POOL - pool: size for pool, size in self.pool_sizes.items()}
+        return {**self.supply_sizes, **pools}
+
+    def scarce_draws(self, task: int) -> list[Draws]:
+        """What the task's options take of `scarce_sizes`. One may draw on a supply and a pool."""
+        found = [self.draws_of(task)] if self.supply_sizes else []
+        if self.pool_sizes:
+            options = self.options[task]
+            pools = np.where(self._is_pooled(task), _FIRST_POOL - options.pool, NO_SUPPLY)
+            found.append(Draws(pools, options.prepaid.astype(float)))
+        return found
+
+    def _is_pooled(self, task: int) -> NDArray[np.bool_]:
+        pools = self.options[task].pool
+        is_pooled = np.zeros(len(pools), np.bool_)
+        for pool in self.pool_sizes:
+            is_pooled |= pools == pool
+        return is_pooled
+
     def competes(self, task: int) -> NDArray[np.bool_]:
         """For each option, whether another task may take it away."""
-        is_pooled = np.isin(self.options[task].pool, list(self.pool_sizes))
+        is_pooled = self._is_pooled(task)
         if not self.supply_sizes:
             return is_pooled
         is_shared: NDArray[np.bool_] = is_pooled | (self.draws_of(task).supply != NO_SUPPLY)
@@ -117,11 +159,34 @@ class Problem:
         return [edge for edge in self.edges if edge.cost is not None]
 
     @cached_property
+    def inbound(self) -> list[list[Edge]]:
+        """For each task, the edges from the tasks that it waits for."""
+        edges: list[list[Edge]] = [[] for _ in self.options]
+        for edge in self.edges:
+            edges[edge.target].append(edge)
+        return edges
+
+    @cached_property
     def _kind_starts(self) -> Indices:
         return np.flatnonzero(np.diff(self.kind_of, prepend=-1))
 
     def with_options(self, options: list[Options]) -> "Problem":
         return replace(self, options=options)
+
+    def keeping(self, masks: Masks) -> "Problem":
+        """With only those of each task's options that its mask is true for."""
+        pairs = zip(self.options, masks, strict=True)
+        return self.with_options([options.take(mask) for options, mask in pairs])
+
+    def with_charges(self, charges: Sequence[Floats]) -> "Problem":
+        """With so much added to the cost of each task's options."""
+        pairs = zip(self.options, charges, strict=True)
+        return self.with_options([each._replace(cost=each.cost + added) for each, added in pairs])
+
+    @cached_property
+    def free_moves(self) -> Floats:
+        """The `cost` of an edge along which no data moves."""
+        return np.zeros((len(self._kind_starts),) * 2)
 
     def transfer_costs(self, edge: Edge, place: int, *, from_source: bool) -> Floats:
         """The edge's cost with one end at `place`, for each place of the other end."""
@@ -183,6 +248,12 @@ class Problem:
     def least_hours(self) -> list[float]:
         """Each task's hours on its fastest option."""
         return [float(options.hours.min()) for options in self.options]
+
+    def choice_of(self, solution: Solution) -> Choice | None:
+        """Where its options are among those left. None if one of them has been dropped."""
+        pairs = zip(self.options, solution.ids, strict=True)
+        found = [np.flatnonzero(options.ids == wanted) for options, wanted in pairs]
+        return [int(positions[0]) for positions in found] if all(map(len, found)) else None
 
     def solution(self, choice: Choice, solver: str) -> Solution:
         """Add up the cost and time of a choice."""

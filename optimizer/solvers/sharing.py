@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from optimizer.solvers.problem import NO_SUPPLY, Choice, Edge, Indices, Problem, Solution
 
@@ -23,7 +24,7 @@ class _Holding:
         self.task, self.amount = task, amount
 
 
-class _Stock:
+class Stock:
     """What is left of each supply, while tasks draw on it in their order.
 
     A set of tasks is an integer with a bit for each.
@@ -55,10 +56,32 @@ class _Stock:
         self.holdings[supply] = [*left, _Holding(task, amount)]
         return True
 
+    @classmethod
+    def serves_all(cls, problem: Problem, choice: Choice) -> bool:
+        """True only if nothing is overdrawn. Rarely, it is false though nothing is."""
+        stock = cls(problem.scarce_sizes)
+        return all(stock.try_to_serve(problem, task, pick) for task, pick in enumerate(choice))
+
+    def can_serve(self, problem: Problem, task: int) -> NDArray[np.bool_]:
+        """For each of the task's options, whether enough is left of all that it draws on."""
+        is_served = np.ones(len(problem.options[task].ids), np.bool_)
+        for supplies, amounts in problem.scarce_draws(task):
+            for supply in set(supplies.tolist()) - {NO_SUPPLY}:
+                left = self.within_reach(supply, problem.earlier[task])
+                is_served &= (supplies != supply) | (amounts <= left)
+        return is_served
+
+    def try_to_serve(self, problem: Problem, task: int, pick: int) -> bool:
+        """Draw all that one of the task's options takes."""
+        return all(
+            self.try_to_draw(int(supplies[pick]), amounts[pick], task, problem.earlier[task])
+            for supplies, amounts in problem.scarce_draws(task)
+        )
+
 
 def fits(problem: Problem, solution: Solution) -> bool:
     """True only if no supply is overdrawn. Rarely, it is false though none is."""
-    stock = _Stock(problem.supply_sizes)
+    stock = Stock(problem.supply_sizes)
     for task, pick in enumerate(solution.ids):
         supply, amount = (column[pick] for column in problem.draws[task])
         if not stock.try_to_draw(int(supply), amount, task, problem.earlier[task]):
@@ -68,14 +91,14 @@ def fits(problem: Problem, solution: Solution) -> bool:
 
 def first_come(problem: Problem, *, fastest: bool = False) -> Solution | None:
     """Give each task in turn the best option that is left. None if that leaves one with none."""
-    stock = _Stock(problem.supply_sizes)
-    inbound = _edges_by_target(problem.data_edges)
+    stock = Stock(problem.supply_sizes)
     choice: Choice = []
     for task, options in enumerate(problem.options):
         cost = options.cost
-        for edge in inbound[task]:
-            place = int(problem.options[edge.source].place[choice[edge.source]])
-            cost = cost + problem.transfer_costs(edge, place, from_source=True)[options.place]
+        for edge in problem.inbound[task]:
+            if edge.cost is not None:
+                place = int(problem.options[edge.source].place[choice[edge.source]])
+                cost = cost + problem.transfer_costs(edge, place, from_source=True)[options.place]
         order = np.lexsort((cost, options.hours) if fastest else (options.hours, cost))
         earlier = problem.earlier[task]
         for pick, supply, amount in _draws_in(order, problem, task):
@@ -133,13 +156,12 @@ class _Turn(NamedTuple):
 def queue_for_supplies(problem: Problem) -> list[Edge]:
     """Make tasks that have only supplies to run on wait their turn, each for as short a time as
     the tasks before it allow. Returns the edges to add."""
-    stock = _Stock(problem.supply_sizes)
-    inbound = _edges_by_target(problem.edges)
+    stock = Stock(problem.supply_sizes)
     earlier_than: list[int] = []
     finishes: list[float] = []
     waits = []
     for task, options in enumerate(problem.options):
-        sources = [edge.source for edge in inbound[task]]
+        sources = [edge.source for edge in problem.inbound[task]]
         earlier = _with_all_before(sources, earlier_than)
         ready = max((finishes[source] for source in sources), default=0.0)
         supplies, _ = problem.draws_of(task)
@@ -156,7 +178,7 @@ def queue_for_supplies(problem: Problem) -> list[Edge]:
 
 
 def _turns(
-    problem: Problem, task: int, stock: _Stock, earlier: int, ready: float, finishes: list[float]
+    problem: Problem, task: int, stock: Stock, earlier: int, ready: float, finishes: list[float]
 ) -> Iterator[_Turn]:
     options = problem.options[task]
     for pick, supply, amount in _draws_in(np.arange(len(options.cost)), problem, task):
@@ -175,13 +197,12 @@ def _turns(
 
 def queue_in_lanes(problem: Problem, lanes: int) -> list[Edge]:
     """The edges to add so that no more than `lanes` tasks can run at once."""
-    inbound = _edges_by_target(problem.edges)
     last_in_lane: list[int] = []
     earlier_than: list[int] = []
     finishes: list[float] = []
     waits = []
     for task, hours in enumerate(problem.least_hours()):
-        sources = [edge.source for edge in inbound[task]]
+        sources = [edge.source for edge in problem.inbound[task]]
         earlier = _with_all_before(sources, earlier_than)
         behind = [last for last in last_in_lane if earlier >> last & 1]
         if behind:
@@ -203,13 +224,6 @@ def _with_all_before(tasks: list[int], earlier_than: list[int]) -> int:
     for task in tasks:
         found |= earlier_than[task] | 1 << task
     return found
-
-
-def _edges_by_target(edges: list[Edge]) -> dict[int, list[Edge]]:
-    by_target = defaultdict(list)
-    for edge in edges:
-        by_target[edge.target].append(edge)
-    return by_target
 
 
 def _draws_in(order: Indices, problem: Problem, task: int) -> Iterator[tuple[int, int, float]]:

@@ -1,92 +1,168 @@
 """Choosing a solver: the simplest one that is exact for the problem in hand."""
 
+import sys
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from optimizer.solvers import sharing
-from optimizer.solvers.bounds import bound_cost
-from optimizer.solvers.integer_program import solve_integer_program
-from optimizer.solvers.problem import Problem, Solution, slack
+from optimizer.solvers.bounds import Bounded, bound_cost
+from optimizer.solvers.cores import SMALL_PROGRAM, solve_in_cores
+from optimizer.solvers.descent import fast_placement, first_placement, good_placement
+from optimizer.solvers.integer_program import count_variables, solve_integer_program
+from optimizer.solvers.limits import OutOfTimeError, Stop
+from optimizer.solvers.priced_limits import price_limits
+from optimizer.solvers.problem import Problem, Solution, cheaper, slack
 from optimizer.solvers.pruning import efficient_options, undominated_places, within_deadline
+from optimizer.solvers.sweep_paths import sweep_cover
+from optimizer.solvers.sweep_solver import solve_sweep
 from optimizer.solvers.tree_solver import solve_forest
 
 _FRONTIER_STEPS = 200  # plans closer in time than this share of the span count as one point
 _PLACES_GUESSED = 8
+_SHARE_OF_A_STEP = 0.4  # of the time left
+_SAME_TIME = 1e-6  # plans whose hours differ by a smaller share are equally fast
+_CLOSE = 0.01  # within this share of the fastest known, it is quicker to step than to halve
+_ANY_COST = sys.float_info.max
 
 
 class Solver:
-    """Solves one problem within one time limit. None means that no placement meets the limits."""
+    """Solves one problem within one time limit. None means that no placement meets the limits.
 
-    def __init__(self, problem: Problem, time_limit: float) -> None:
+    Args:
+        overtime: the seconds that it may go on for, while it has no placement within the limits.
+        keeps_first_ties: use only the first release's methods, which settled its saved plans' ties.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        time_limit: float,
+        *,
+        overtime: float = 0,
+        keeps_first_ties: bool = False,
+    ) -> None:
         self.problem = problem
-        self.stop_at = time.monotonic() + time_limit
+        self._stop = Stop(time.monotonic() + time_limit)
+        self._overtime = overtime
+        self._keeps_first_ties = keeps_first_ties
+        self._cheapest_by_deadline: dict[float | None, Solution | None] = {}
 
     def best(
         self, minimize: Literal["cost", "time"], deadline: float | None, budget: float | None
     ) -> Solution | None:
         """The cheapest placement, or the cheapest of the fastest."""
         if minimize == "cost":
-            found = self.cheapest(deadline)
-            if found and budget is not None and found.cost > slack(budget):
-                return None
-            return found
+            return self._within_budget(deadline, budget)
         fastest = self.fastest(budget)
-        if fastest is None or (deadline is not None and fastest.hours > slack(deadline)):
+        if fastest and deadline is not None and fastest.hours > slack(deadline):
+            # If time ran out, one that meets the deadline may have been missed.
+            lower = fastest.hours * (1 - fastest.gap)
+            fastest = None if lower > slack(deadline) else self._within_budget(deadline, budget)
+            fastest = fastest and fastest._replace(optimal=False, gap=1 - lower / fastest.hours)
+        if fastest is None:
             return None
         tied = self.cheapest(fastest.hours, known=fastest) or fastest
         if fastest.optimal:
             return tied
         return tied._replace(optimal=False, gap=fastest.gap)
 
+    def _within_budget(self, deadline: float | None, budget: float | None) -> Solution | None:
+        found = self.cheapest(deadline)
+        if found is None or budget is None:
+            return found
+        if self._overtime and found.lower <= slack(budget) < found.cost:
+            again = self._search(deadline, found, self._in_overtime(budget))
+            found = self._cheapest_by_deadline[deadline] = again or found
+        return found if found.cost <= slack(budget) else None
+
     def cheapest(
         self, deadline: float | None = None, known: Solution | None = None
     ) -> Solution | None:
         """The cheapest placement that meets the deadline. `known` is any one that meets it."""
+        if known:
+            return self._search(deadline, known, self._stop)
+        if deadline not in self._cheapest_by_deadline:
+            found = self._until_placed(partial(self._search, deadline, None))
+            self._cheapest_by_deadline[deadline] = found
+        return self._cheapest_by_deadline[deadline]
+
+    def _until_placed(self, search: Callable[[Stop], Solution | None]) -> Solution | None:
+        """Search within the limit. If that finds nothing, any placement in overtime will do."""
+        try:
+            return search(self._stop)
+        except OutOfTimeError:
+            if not self._overtime:
+                raise
+            return search(self._in_overtime(_ANY_COST))
+
+    def _in_overtime(self, enough: float) -> Stop:
+        return Stop(self._stop.at + self._overtime, enough)
+
+    def _search(
+        self, deadline: float | None, known: Solution | None, stop: Stop
+    ) -> Solution | None:
         problem = self.problem if deadline is None else within_deadline(self.problem, deadline)
         if problem is None:
             return None
-
-        def is_allowed(solution: Solution) -> bool:
-            is_in_time = deadline is None or solution.hours <= slack(deadline)
-            return is_in_time and self._overdraws_nothing(solution)
-
-        if (found := solve_forest(problem)) and is_allowed(found):
+        if (found := solve_forest(problem)) and self._is_allowed(found, deadline):
             return found
-        lower = 0.0
+        lower = found.cost if found else 0.0
         if problem.supply_sizes:
-            lower = max(sharing.least_cost(problem), found.cost if found else 0)
+            lower = max(sharing.least_cost(problem), lower)
             if lower == np.inf:
                 return None
             guess = sharing.first_come(problem)
-            if guess and is_allowed(guess) and not (known and known.cost < guess.cost):
-                known = guess
+            if guess and self._is_allowed(guess, deadline):
+                known = cheaper(guess, known)
             if known and known.cost <= slack(lower):
-                return known._replace(optimal=True, gap=0.0)
-        problem = undominated_places(efficient_options(problem))
-        bounded = bound_cost(problem, self.stop_at)
-        if is_allowed(bounded.best):
+                return known.above(lower)
+        problem = efficient_options(problem)
+        if self._is_large(problem) and (cover := sweep_cover(problem, deadline is not None)):
+            known = cheaper(known, first_placement(problem, deadline))
+            found = solve_sweep(problem, cover, deadline, known, stop)
+            return found and found.above(max(lower, found.lower))
+        return self._search_any_graph(undominated_places(problem), deadline, known, lower, stop)
+
+    def _search_any_graph(
+        self,
+        problem: Problem,
+        deadline: float | None,
+        known: Solution | None,
+        lower: float,
+        stop: Stop,
+    ) -> Solution | None:
+        bounded = bound_cost(problem, stop)
+        lower = max(lower, bounded.lower)
+        if self._is_allowed(bounded.best, deadline):
             if bounded.is_proven:
                 return bounded.best
-            is_dearer = problem.supply_sizes and known and known.cost < bounded.best.cost
-            known = known if is_dearer else bounded.best
-        elif deadline is not None and not problem.pool_sizes:
-            known = known or self.fastest()
+            known = cheaper(bounded.best, known) if problem.supply_sizes else bounded.best
+        if self._is_large(bounded.within_cost(problem, known.cost) if known else problem):
+            return _search_large(problem, bounded, deadline, known, lower, stop)
+        if known is None and deadline is not None and not problem.pool_sizes:
+            known = self.fastest()
             if known is None or (known.optimal and known.hours > slack(deadline)):
                 return None
             known = known if known.hours <= slack(deadline) else None
         if known:
             problem = bounded.within_cost(problem, known.cost)
+        # This guess only serves if time runs out. To prune by it would settle ties differently.
+        known = known or first_placement(problem, deadline)
         return solve_integer_program(
-            problem,
-            "cost",
-            stop_at=self.stop_at,
-            deadline=deadline,
-            known=known,
-            lower=max(lower, bounded.lower),
+            problem, "cost", stop=stop, deadline=deadline, known=known, lower=lower
         )
+
+    def _is_large(self, problem: Problem) -> bool:
+        return not self._keeps_first_ties and count_variables(problem) > SMALL_PROGRAM
+
+    def _is_allowed(self, solution: Solution, deadline: float | None) -> bool:
+        is_in_time = deadline is None or solution.hours <= slack(deadline)
+        return is_in_time and self._overdraws_nothing(solution)
 
     def _overdraws_nothing(self, solution: Solution) -> bool:
         """Whether it is known to take no more of a pool or a supply than there is."""
@@ -100,30 +176,58 @@ class Solver:
         lower = problem.total_hours(problem.least_hours(), None)
         guesses = list(filter(self._overdraws_nothing, _fast_guesses(problem)))
         if budget is not None:
-            cheapest = self.cheapest()
-            if cheapest is None or cheapest.cost > slack(budget):
+            cheapest = self._within_budget(None, budget)
+            if cheapest is None:
                 return None
             guesses = [guess for guess in (*guesses, cheapest) if guess.cost <= slack(budget)]
-            problem = bound_cost(problem, self.stop_at).within_cost(problem, budget)
+            problem = bound_cost(problem, self._stop).within_cost(problem, budget)
         known = min(guesses, key=lambda guess: (guess.hours, guess.cost), default=None)
         if known and known.hours <= slack(lower):
             return known._replace(optimal=True, gap=0.0)
         if known:
             problem = within_deadline(problem, known.hours) or problem
         if budget is None:
+            known = known or fast_placement(problem)
             problem = _pruned_for_time_alone(problem)
-        return solve_integer_program(
-            problem, "time", stop_at=self.stop_at, budget=budget, known=known, lower=lower
+        elif known and self._is_large(problem):
+            return self._fastest_by_halving(budget, known, lower)
+        return self._until_placed(
+            lambda stop: solve_integer_program(
+                problem, "time", stop=stop, budget=budget, known=known, lower=lower
+            )
         )
+
+    def _fastest_by_halving(self, budget: float, known: Solution, lower: float) -> Solution:
+        """Close in on the earliest deadline at which the cheapest placement is within budget."""
+        missed = lower  # the latest deadline for which none was found
+        while known.hours > slack(lower) and not self._stop.is_due():
+            is_close = known.hours - missed < _CLOSE * known.hours
+            deadline = known.hours * (1 - _SAME_TIME) if is_close else (missed + known.hours) / 2
+            stop = self._stop.after_share(_SHARE_OF_A_STEP)._replace(enough=budget)
+            try:
+                found = self._search(deadline, None, stop)
+                is_out_of_reach = found is None or found.lower > slack(budget)
+            except OutOfTimeError:
+                found, is_out_of_reach = None, False
+            if found and found.cost <= slack(budget):
+                known = found
+                continue
+            missed = deadline
+            if is_out_of_reach:
+                lower = known.hours if is_close else deadline
+            if is_close:
+                break
+        is_proven = known.hours <= slack(lower)
+        return known._replace(optimal=is_proven, gap=0.0 if is_proven else 1 - lower / known.hours)
 
     def frontier(self, deadline: float | None, budget: float | None) -> list[Solution]:
         """From the cheapest placement to the fastest: each is the cheapest that is so fast."""
         fastest, first = self.best("time", deadline, budget), self.best("cost", deadline, budget)
         if fastest is None or first is None:
             return []
-        step = max((first.hours - fastest.hours) / _FRONTIER_STEPS, 1e-6 * first.hours)
+        step = max((first.hours - fastest.hours) / _FRONTIER_STEPS, _SAME_TIME * first.hours)
         points = [first]
-        while points[-1].hours - step > fastest.hours and time.monotonic() < self.stop_at:
+        while points[-1].hours - step > fastest.hours and not self._stop.is_due():
             points.append(self.cheapest(points[-1].hours - step, known=fastest) or fastest)
         if points[-1].hours - step > fastest.hours:  # time ran out with points still to find
             fastest = fastest._replace(optimal=False)
@@ -133,6 +237,22 @@ class Solver:
             for position, point in enumerate(points)
             if all(later.cost > slack(point.cost) for later in points[position + 1 :])
         ]
+
+
+def _search_large(
+    problem: Problem,
+    bounded: Bounded,
+    deadline: float | None,
+    known: Solution | None,
+    lower: float,
+    stop: Stop,
+) -> Solution | None:
+    """Find a bound and a good placement first, as HiGHS may find neither in so large a program."""
+    known = known or first_placement(problem, deadline)
+    priced = price_limits(problem, bounded, deadline, stop.after_share(_SHARE_OF_A_STEP))
+    start = good_placement(problem, deadline, priced, stop.after_share(_SHARE_OF_A_STEP))
+    lower = max(lower, priced.lower)
+    return solve_in_cores(problem, priced.floors, lower, deadline, cheaper(known, start), stop)
 
 
 def _pruned_for_time_alone(problem: Problem) -> Problem:

@@ -1,0 +1,244 @@
+"""The methods for large problems, made to run on small ones and held to brute force."""
+
+import itertools
+import random
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from optimizer.solvers import cores, fronts, solving, sweep_paths, sweep_solver
+from optimizer.solvers.bounds import bound_cost
+from optimizer.solvers.descent import fast_placement, first_placement
+from optimizer.solvers.limits import OutOfTimeError, Stop
+from optimizer.solvers.priced_limits import price_limits
+from optimizer.solvers.problem import Edge, Options, Problem
+from optimizer.solvers.solving import Solver
+from optimizer.solvers.split_sweep import SplitSweep
+from optimizer.solvers.sweep_paths import sweep_cover
+from tests.support.random_problems import (
+    every_outcome,
+    outcome,
+    random_problem,
+    with_forfeits,
+    with_supplies,
+)
+
+SEEDS = range(28)  # each shape with each kind of scarcity
+# For each task, those that it waits for.
+SHAPES = [
+    [[], [0], [0], [0], [0]],
+    [[], [0], [0], [0], [1, 2, 3]],
+    [[], [0], [1], [0], [3], [2, 4]],
+    [[], [0], [1], [1], [2, 3], [4]],
+    [[], [0], [0, 1], [0], [0, 3], [2, 4]],
+    [[], [], [0, 1], [2], [2]],
+    [[], [], [], []],
+]
+
+
+@pytest.fixture
+def all_are_large(monkeypatch):
+    for module in (cores, solving, sweep_solver):
+        monkeypatch.setattr(module, "SMALL_PROGRAM", 3)
+    monkeypatch.setattr(sweep_paths, "_PATHS_OF_A_HUB", 2)
+
+
+def soon():
+    return Stop(time.monotonic() + 60)
+
+
+def with_shape(problem, shape, rng):
+    kinds = problem.kind_of[-1] + 1
+    edges = []
+    for target, sources in enumerate(shape):
+        for source in sources:
+            cost = np.array([[rng.randint(0, 6) * 1.0 for _ in range(kinds)] for _ in range(kinds)])
+            moves_data = Edge(source, target, cost, rng.randint(0, 2) * 1.0)
+            edges.append(moves_data if rng.random() < 0.85 else Edge(source, target))
+    return replace(problem, edges=edges)
+
+
+def small_sweep(seed):
+    """By turns with nothing scarce, a pool, supplies and both; and a deadline that binds."""
+    rng, shape = random.Random(seed), SHAPES[seed % len(SHAPES)]
+    problem = random_problem(seed, pools=seed % 2 == 1, tasks=len(shape), places=3)
+    problem = with_shape(problem, shape, rng)
+    if seed % 4 >= 2:
+        problem = with_supplies(problem, seed)
+    return with_forfeits(problem, seed) if seed % 3 else problem
+
+
+def every_placement(problem):
+    choices = itertools.product(*(range(len(options.cost)) for options in problem.options))
+    return {choice: found for choice in choices if (found := outcome(problem, choice))}
+
+
+def some_limits(outcomes, seed):
+    rng = random.Random(seed)
+    costs, hours = (sorted(set(column)) for column in zip(*outcomes or [(9, 9)], strict=True))
+    return rng.choice([hours[0] - 1, *hours[:4]]), rng.choice([costs[0] - 1, *costs[:8]])
+
+
+def assert_exact(problem, seed):
+    outcomes = every_outcome(problem)
+    hours, cost = some_limits(outcomes, seed)
+    for minimize, deadline, budget in [
+        ("cost", None, None),
+        ("cost", hours, None),
+        ("time", None, None),
+        ("time", None, cost),
+    ]:
+        within = [
+            each
+            for each in outcomes
+            if (deadline is None or each[1] <= deadline) and (budget is None or each[0] <= budget)
+        ]
+        found = Solver(problem, 60).best(minimize, deadline, budget)
+        if not within:
+            assert found is None
+            continue
+        assert found.optimal
+        assert outcome(problem, found.ids) == (found.cost, found.hours)
+        assert (found.cost, found.hours) in within
+        if minimize == "cost":
+            assert found.cost == min(within)[0]
+        else:
+            assert (found.hours, found.cost) == min(each[::-1] for each in within)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_sweep_is_solved_exactly(all_are_large, monkeypatch, seed):
+    monkeypatch.setattr(fronts, "_MOST_TIMES", 2 if seed % 5 < 2 else 128)
+    problem = small_sweep(seed)
+    assert sweep_cover(problem, is_timed=True)
+    assert_exact(problem, seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_any_graph_is_solved_exactly_in_cores(all_are_large, monkeypatch, seed):
+    monkeypatch.setattr(solving, "sweep_cover", lambda problem, is_timed: None)
+    assert_exact(small_sweep(seed), seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_floor_is_above_a_placement_with_its_option(all_are_large, seed):
+    problem = small_sweep(seed)
+    placements = every_placement(problem)
+    hours = sorted(hours for _, hours in placements.values()) or [9]
+    deadline = hours[len(hours) // 4]
+    priced = price_limits(problem, bound_cost(problem, soon()), deadline, soon())
+    bounds = [(priced.lower, priced.floors)]
+    sweep = SplitSweep.evenly(problem, sweep_cover(problem, is_timed=True), deadline)
+    for _ in range(4):
+        floors = sweep.floors(soon())
+        bounds.append((floors.lower, floors.by_task))
+        if not placements:
+            break
+        rents = sweep.rents.best_for(problem, sweep.before_rent(floors), soon())
+        sweep = replace(sweep.rebalanced(floors), rents=rents)
+    for choice, (cost, hours) in placements.items():
+        for lower, by_task in bounds if hours <= deadline else ():
+            of_options = [of_task[pick] for of_task, pick in zip(by_task, choice, strict=True)]
+            assert max(lower, *of_options) <= cost + 1e-6
+
+
+class StopAfter(Stop):
+    """Is due once it has been asked so many times, so that a test can stop a search anywhere."""
+
+    asked = 0
+
+    def is_due(self, best=None):
+        self.asked += 1
+        return self.asked > self.times
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_sweep_stopped_at_any_point_has_an_honest_gap(all_are_large, seed):
+    problem = small_sweep(seed)
+    outcomes = every_outcome(problem)
+    deadline, _ = some_limits(outcomes, seed)
+    least = min((cost for cost, hours in outcomes if hours <= deadline), default=None)
+    cover, known = sweep_cover(problem, is_timed=True), first_placement(problem, deadline)
+    for times in range(0, 40, 5):
+        stop = StopAfter(soon().at)
+        stop.times = times
+        try:
+            found = sweep_solver.solve_sweep(problem, cover, deadline, known, stop)
+        except OutOfTimeError:
+            assert known is None
+            continue
+        if least is None:
+            assert found is None
+            continue
+        assert outcome(problem, found.ids) == (found.cost, found.hours)
+        assert found.hours <= deadline
+        assert found.lower <= least + 1e-6
+        assert found.cost == least or not found.optimal
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_guess_is_within_the_limits(seed):
+    problem = small_sweep(seed)
+    deadline, _ = some_limits(every_outcome(problem), seed)
+    if guess := first_placement(problem, deadline):
+        assert guess.hours <= deadline
+    for found in filter(None, (guess, fast_placement(problem))):
+        assert outcome(problem, found.ids) == (found.cost, found.hours)
+
+
+@pytest.mark.parametrize("large", [False, True])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_with_no_time_at_all_a_feasible_problem_is_placed_in_overtime(request, seed, large):
+    if large:
+        request.getfixturevalue("all_are_large")
+    problem = small_sweep(seed)
+    outcomes = every_outcome(problem)
+    # The limits that only one trade of cost for time meets.
+    for cost, hours in sorted(outcomes, key=lambda each: each[::-1])[:1]:
+        for minimize in ("cost", "time"):
+            found = Solver(problem, 0, overtime=60).best(minimize, hours, cost)
+            assert outcome(problem, found.ids) == (cost, hours)
+
+
+def wide_sweep(chains, places=30):
+    """Between two hubs, chains of two tasks that each run fast and dear or slow and cheap."""
+    rng = np.random.default_rng(0)
+
+    def task(hours):
+        speeds = np.repeat([1.0, 2.0, 4.0], places)
+        cost = rng.uniform(1, 1.5, len(speeds)) * 8 * hours / speeds
+        no_pool = np.full(len(speeds), -1)
+        place = np.tile(np.arange(places), 3)
+        return Options(cost, hours * speeds, place, no_pool, no_pool * 0, np.arange(len(speeds)))
+
+    count = 2 * chains + 2
+    pairs = [(0 if task % 2 else task - 1, task) for task in range(1, count - 1)]
+    pairs += [(task, count - 1) for task in range(2, count - 1, 2)]
+    edges = [Edge(*pair, rng.uniform(0.5, 1, (places, places)), 0.1) for pair in pairs]
+    return Problem([task(rng.uniform(0.5, 2)) for _ in range(count)], edges, np.arange(places))
+
+
+def test_a_wide_sweep_is_proven_with_no_large_program(monkeypatch):
+    problem, sizes = wide_sweep(20), []
+    solve = cores.solve_integer_program
+
+    def counted(part, *arguments, **named):
+        sizes.append(cores.count_variables(part))
+        return solve(part, *arguments, **named)
+
+    for module in (cores, solving):
+        monkeypatch.setattr(module, "solve_integer_program", counted)
+    found = Solver(problem, 600).cheapest(deadline=10)
+    assert (found.optimal, found.solver) == (True, "decomposition")
+    assert outcome(problem, found.ids) == pytest.approx((found.cost, found.hours))
+    assert found.hours <= 10 < Solver(problem, 600).cheapest().hours
+    assert max(sizes, default=0) <= cores.SMALL_PROGRAM < cores.count_variables(problem)
+
+
+def test_a_graph_with_far_more_ways_through_than_paths_is_no_sweep():
+    rounds = [[], *[[0]] * 6, list(range(1, 7)), *[[7]] * 6]
+    problem = with_shape(random_problem(0, tasks=len(rounds), places=2), rounds, random.Random(0))
+    assert sweep_cover(problem, is_timed=False)
+    assert sweep_cover(problem, is_timed=True) is None
