@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
@@ -32,6 +33,32 @@ def tag(name: str, /, *children: object, **attributes: object) -> Html:
         attribute = keyword.rstrip("_").replace("_", "-")
         opening += f' {attribute}="{_escaped(value)}"'
     return Html(f"<{opening}>{joined(children)}</{name}>")
+
+
+def with_code(text: str) -> Html:
+    """Return a message in which what stood between backticks is set as code."""
+    pieces = re.split(r"`([^`]+)`", text)
+    return joined(tag("code", piece) if at % 2 else piece for at, piece in enumerate(pieces))
+
+
+def folded(items: Sequence[Html], separator: str = "", shown: int = 5) -> Html:
+    """Show the first few items, and keep the rest a click away."""
+    in_view = Html(separator.join(items[:shown]))
+    rest = items[shown:]
+    if not rest:
+        return in_view
+    more = tag("details", tag("summary", f"{len(rest):,} more"), Html(separator.join(rest)))
+    return joined([in_view, more])
+
+
+def duration_text(hours: float) -> str:
+    """Return text such as `25 h 7 min`, `3 h` or `40 s`."""
+    if 0 < hours < 1 / 60:
+        return f"{max(1, round(hours * 3600))} s"
+    whole_hours, minutes = divmod(round(hours * 60), 60)
+    if not minutes:
+        return f"{whole_hours:,} h"
+    return f"{whole_hours:,} h {minutes} min" if whole_hours else f"{minutes} min"
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,18 +1,23 @@
 """A plan's tasks as an SVG graph that runs downwards, so that any size scrolls one way."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from statistics import fmean
 from typing import NamedTuple
 
-from offerbook.plan_text import cost_cells, machine_text
-from offerbook.report.markup import Html, tag
+from rich.cells import chop_cells
+
+from offerbook.plan_text import machine_text
+from offerbook.report.markup import Html, duration_text, tag
+from offerbook.report.plan_bill import Bill
 from optimizer import Plan, TaskPlan
 
-_WIDTH, _HEIGHT = 184, 66
+_WIDTH = 208
+_LINE_HEIGHT, _PADDING = 18, 12
 _GAP_X, _GAP_Y = 16, 40
 _MARGIN = 16  # room for the links that bend around a task
 _PER_ROW = 5
-_LETTERS = 21  # as many as fit across a box
+_LETTERS = 26  # as many as fit across a box
 _MANY_LINKS = 200
 
 
@@ -21,16 +26,36 @@ class Point(NamedTuple):
     y: int
 
 
-def task_graph(plan: Plan) -> Html:
+class _Frame(NamedTuple):
+    """Where a task's box is."""
+
+    x: int
+    y: int
+    height: int
+
+
+class _Label(NamedTuple):
+    """A box's lines of text. They wrap, since any cut could make two names read alike."""
+
+    name: list[str]
+    details: list[str]
+
+    @property
+    def height(self) -> int:
+        return _PADDING + _LINE_HEIGHT * (len(self.name) + len(self.details))
+
+
+def task_graph(plan: Plan, bill_of: Mapping[str, Bill]) -> Html:
     rows = _rows(plan)
     columns = max(map(len, rows))
-    corners = _corners(rows, columns)
+    labels = {task.name: _label(task, bill_of[task.name]) for task in plan.tasks}
+    frames = _frames(rows, columns, labels)
     links, boxes = [], []
     for position, task in enumerate(plan.tasks):
-        corner = corners[task.name]
-        boxes.append(_box(position, task, corner))
+        frame = frames[task.name]
+        boxes.append(_box(position, task, frame, labels[task.name]))
         if task.task.after:
-            paths = [_link(corners[earlier], corner) for earlier in dict.fromkeys(task.task.after)]
+            paths = [_link(frames[earlier], frame) for earlier in dict.fromkeys(task.task.after)]
             links.append(tag("path", id=f"into-{position}", d="".join(paths)))
     is_crowded = sum(len(task.task.after) for task in plan.tasks) > _MANY_LINKS
     return tag(
@@ -38,7 +63,17 @@ def task_graph(plan: Plan) -> Html:
         tag("g", *links, class_="links crowded" if is_crowded else "links"),
         *boxes,
         width=2 * _MARGIN + columns * (_WIDTH + _GAP_X) - _GAP_X,
-        height=8 + len(rows) * (_HEIGHT + _GAP_Y) - _GAP_Y,
+        height=4 + max(frame.y + frame.height for frame in frames.values()),
+    )
+
+
+def _label(task: TaskPlan, bill: Bill) -> _Label:
+    cost = "cost unknown" if bill.text == "unknown" else bill.dollar_text
+    region = task.offer._replace(zone=None).place
+    details = (region, f"{cost}, {duration_text(task.hours)}")
+    return _Label(
+        name=chop_cells(task.name, _LETTERS),
+        details=[line for text in details for line in chop_cells(text, _LETTERS)],
     )
 
 
@@ -65,22 +100,23 @@ def _rows(plan: Plan) -> list[list[str]]:
     return rows
 
 
-def _corners(rows: list[list[str]], columns: int) -> dict[str, Point]:
-    """Return the top left corner of each task's box, with each row centred."""
-    corners = {}
-    for row_number, row in enumerate(rows):
+def _frames(rows: list[list[str]], columns: int, labels: Mapping[str, _Label]) -> dict[str, _Frame]:
+    """Place each task's box, with each row centred and as high as its longest label."""
+    frames = {}
+    top = 4
+    for row in rows:
+        height = max(labels[name].height for name in row)
         # Boxes keep to whole columns, which leaves clear lanes between them for the long links.
         first_column = (columns - len(row)) // 2
         for column, name in enumerate(row, first_column):
-            corners[name] = Point(
-                x=_MARGIN + column * (_WIDTH + _GAP_X), y=4 + row_number * (_HEIGHT + _GAP_Y)
-            )
-    return corners
+            frames[name] = _Frame(_MARGIN + column * (_WIDTH + _GAP_X), top, height)
+        top += height + _GAP_Y
+    return frames
 
 
-def _link(source: Point, target: Point) -> str:
-    """Return the SVG path from the foot of one box to the top of another, given their corners."""
-    start = Point(source.x + _WIDTH // 2, source.y + _HEIGHT)
+def _link(source: _Frame, target: _Frame) -> str:
+    """Return the SVG path from the foot of one box to the top of another."""
+    start = Point(source.x + _WIDTH // 2, source.y + source.height)
     end = Point(target.x + _WIDTH // 2, target.y)
     bend_y = end.y - _GAP_Y // 2
     if end.y - start.y == _GAP_Y:
@@ -90,24 +126,17 @@ def _link(source: Point, target: Point) -> str:
     return f"M{start.x} {start.y}V{start.y + 8}H{lane_x}V{bend_y + 4}H{end.x}V{end.y}"
 
 
-def _box(position: int, task: TaskPlan, corner: Point) -> Html:
-    *_, total = cost_cells(task)
-    cost = "cost unknown" if total == "unknown" else f"${total}"
-    lines = (_shortened(task.name), _shortened(task.offer.place), f"{cost}, {task.hours:.5g} h")
+def _box(position: int, task: TaskPlan, frame: _Frame, label: _Label) -> Html:
+    lines = [(line, "name") for line in label.name] + [(line, "detail") for line in label.details]
     texts = [
-        tag("text", line, x=corner.x + 10, y=corner.y + 20 + 18 * number)
-        for number, line in enumerate(lines)
+        tag("text", line, x=frame.x + 10, y=frame.y + 20 + _LINE_HEIGHT * number, class_=kind)
+        for number, (line, kind) in enumerate(lines)
     ]
     return tag(
         "a",
         tag("title", f"{task.name}: {machine_text(task)} in {task.offer.place}"),
-        tag("rect", x=corner.x, y=corner.y, width=_WIDTH, height=_HEIGHT, rx=6),
+        tag("rect", x=frame.x, y=frame.y, width=_WIDTH, height=frame.height, rx=6),
         *texts,
         href=f"#task-{position}",
         data_links=f"into-{position}",
     )
-
-
-def _shortened(text: str) -> str:
-    """Cut long text in the middle, since numbered tasks differ at the end."""
-    return text if len(text) <= _LETTERS else f"{text[: _LETTERS - 9]}…{text[-8:]}"

@@ -79,7 +79,7 @@ def test_check_sees_undated_rows_that_a_refresh_of_one_region_kept():
 
 def test_the_plan_page_says_so(tmp_path):
     run("plan", "--gpus", "L4", "--html", tmp_path / "plan.html")
-    assert "<td>undated<small>" in (tmp_path / "plan.html").read_text()
+    assert ">undated<small>" in (tmp_path / "plan.html").read_text()
 
 
 def test_json_says_which_prices_are_undated():
