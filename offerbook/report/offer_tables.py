@@ -12,9 +12,11 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from catalog import InputError, Offer, hardware
+from catalog.facts import registry
 from catalog.facts.endings import label_of, why_ended
+from catalog.facts.updating import is_from_dated_list
 from catalog.query.request_syntax import parse_accelerator
-from catalog.query.search import accelerator_text
+from catalog.query.search import accelerator_text, is_own_list
 from optimizer.job.resources import split_infra
 
 Entry = dict[str, Any]
@@ -22,8 +24,9 @@ Entry = dict[str, Any]
 _MACHINE_COLUMNS = (
     *("cloud", "instance_type", "accelerator", "accelerator_variant", "accelerator_count"),
     *("total_accelerator_memory_gb", "vcpus", "memory_gib", "offer_id"),
+    *("accelerator_memory_gb", "arch", "fabric"),
 )
-_TERMS_COLUMNS = ("market", "available", "source", "observed_at", "undated")
+_TERMS_COLUMNS = ("cloud", "market", "available", "source", "observed_at", "undated")
 _PLACE_COLUMNS = ("cloud", "region", "zone", "country", "continent")
 
 
@@ -35,7 +38,7 @@ def packed_offers(offers: Sequence[Offer], moment: datetime) -> dict[str, Any]:
     machines, machine_positions = _table(
         offers, _MACHINE_COLUMNS, partial(_machine_details, moment)
     )
-    terms, terms_positions = _table(offers, _TERMS_COLUMNS, lambda offer: {})
+    terms, terms_positions = _table(offers, _TERMS_COLUMNS, _terms_details)
     places, place_positions = _table(offers, _PLACE_COLUMNS, _place_details)
     prices = [offer.price for offer in offers]
 
@@ -66,11 +69,18 @@ def _machine_details(moment: datetime, offer: Offer) -> Entry:
     count = offer.accelerator_count
     details: Entry = {
         "count_text": count and hardware.count_text(count),
+        "device_memory_gb": _device_memory(offer),
         "request": _request(offer),
     }
     if label := label_of(offer, moment):
         details |= {"label": label, "why_ended": why_ended(offer, moment)}
     return details
+
+
+def _device_memory(offer: Offer) -> float | None:
+    """Return a slice's share of a device's memory, or else one device's, as `search` takes it."""
+    sizes = (offer.accelerator_memory_gb, offer.total_accelerator_memory_gb)
+    return min((size for size in sizes if size is not None), default=None)
 
 
 def _request(offer: Offer) -> str | None:
@@ -81,6 +91,19 @@ def _request(offer: Offer) -> str | None:
             if parse_accelerator(text).covers(offer):
                 return text
     return None
+
+
+def _terms_details(offer: Offer) -> Entry:
+    return {"updated_by": _updated_by(offer)}
+
+
+def _updated_by(offer: Offer) -> str:
+    """Return what brings the price up to date: a `refresh`, an `import` or the user's `rates`."""
+    if is_from_dated_list(offer):
+        return "rates"
+    provider = registry.providers().get(offer.cloud)
+    has_source = provider and (provider.fetcher or provider.public_catalog != "never")
+    return "refresh" if has_source and not is_own_list(offer) else "import"
 
 
 def _place_details(offer: Offer) -> Entry:

@@ -1,8 +1,10 @@
+// Saving the rows in view as a CSV file.
+
 const CSV_COLUMNS = [
   "cloud", "instance_type", "offer_id", "region", "zone", "country", "continent", "market",
   "price", "price_per_device", "vcpus", "memory_gib", "accelerator", "accelerator_variant",
   "accelerator_count", "total_accelerator_memory_gb", "available", "source", "observed_at",
-  "label",
+  "label", "arch", "fabric",
 ];
 
 /** An unknown is an empty cell, and no text can run as a formula. */

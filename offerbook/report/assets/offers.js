@@ -8,20 +8,17 @@ async function unpack(text) {
   return new Response(stream).json();
 }
 
-// Accelerators are prefixed, so that no name in a price list can be taken for one of the others.
-const ANY_DEVICE = "any";
-const NO_DEVICE = "none";
-const deviceChoice = (name) => `is:${name}`;
-
-// What a column sorts by: the table that holds it, and its value there.
+// What a column sorts by: the table that holds entry, and its value there.
 const SORT_VALUES = {
-  cloud: ["place", (it) => it.cloud],
-  place: ["place", (it) => it.zone === null ? it.region : `${it.region} ${it.zone}`],
-  machine: ["machine", (it) => it.instance_type],
-  accelerator: ["machine", (it) => it.accelerator],
-  count: ["machine", (it) => it.accelerator_count],
-  market: ["terms", (it) => it.market],
-  age: ["terms", (it) => it.undated ? null : it.observed_at && -Date.parse(it.observed_at)],
+  cloud: ["place", (entry) => entry.cloud],
+  place: ["place", (entry) => entry.zone === null ? entry.region : `${entry.region} ${entry.zone}`],
+  machine: ["machine", (entry) => entry.instance_type],
+  cpus: ["machine", (entry) => entry.vcpus],
+  memory: ["machine", (entry) => entry.memory_gib],
+  accelerator: ["machine", (entry) => entry.accelerator],
+  count: ["machine", (entry) => entry.accelerator_count],
+  market: ["terms", (entry) => entry.market],
+  age: ["terms", (entry) => entry.undated ? null : entry.observed_at && -Date.parse(entry.observed_at)],
 };
 
 class Offers {
@@ -30,7 +27,12 @@ class Offers {
   constructor(data) {
     Object.assign(this, data);
     this.length = this.rows.price.length;
-    this.clouds = distinct(this.tables.place.map((it) => it.cloud)).sort();
+    this.clouds = distinct(this.tables.place.map((entry) => entry.cloud)).sort();
+    this.accelerators = distinct(this.tables.machine.map((entry) => entry.accelerator)).sort(alphabetical);
+  }
+
+  countryName(code) {
+    return this.countries[code]?.[0] ?? code;
   }
 
   part(table, row) {
@@ -48,45 +50,18 @@ class Offers {
     return Object.assign(prices, ...parts);
   }
 
+  /** The clouds of `rows`, each once. */
+  cloudsOf(rows) {
+    return distinct(rows.map((row) => this.part("place", row).cloud)).sort();
+  }
+
   /** Whether a price is old, or of an unknown age. */
   isStale({ observed_at, undated }) {
     return undated || !(Date.now() - Date.parse(observed_at) <= this.stale_after_days * DAY);
   }
 
-  /** The rows that pass the filters, in order. */
-  select(filters, sort, descending) {
-    const words = filters.words.toLowerCase().split(/\s+/).filter(Boolean).slice(0, 30);
-    // A bit for each word that is found, or -1 for an entry that another filter removes.
-    const marks = (table, passes, texts) => this.tables[table].map((it) => {
-      if (!passes(it)) return -1;
-      const text = words.length ? texts(it).join(" ").toLowerCase() : "";
-      return words.reduce((bits, word, at) => bits | (text.includes(word) << at), 0);
-    });
-    const machines = marks("machine", (it) => this.#hasDevices(it, filters), (it) =>
-      [it.instance_type, it.accelerator, it.accelerator_variant, it.offer_id]);
-    const places = marks("place", (it) => this.#isIn(it, filters), (it) =>
-      [it.cloud, it.region, it.zone]);
-    const markets = this.tables.terms.map((it) => !filters.market || it.market === filters.market);
-    const everyWord = 2 ** words.length - 1;
-    const { machine, place, terms } = this.rows;
-    return this.#order(sort, descending).filter((row) =>
-      markets[terms[row]] && (machines[machine[row]] | places[place[row]]) === everyWord);
-  }
-
-  #hasDevices(machine, { accelerator, count }) {
-    if (count && machine.accelerator_count !== Number(count)) return false;
-    if (machine.accelerator === null) return !accelerator || accelerator === NO_DEVICE;
-    return ["", ANY_DEVICE, deviceChoice(machine.accelerator)].includes(accelerator);
-  }
-
-  #isIn(it, { cloud, place }) {
-    if (cloud && it.cloud !== cloud) return false;
-    if (place === "eu") return this.eu.includes(it.country);
-    return ["", `continent:${it.continent}`, `country:${it.country}`].includes(place);
-  }
-
   /** Every row, sorted once for each order. What is unknown comes last in both directions. */
-  #order(sort, descending) {
+  inOrder(sort, descending) {
     const name = `${sort} ${descending}`;
     if (!this.#orders.has(name)) {
       const value = this.#sortValue(sort);
@@ -97,7 +72,7 @@ class Offers {
       // The sort is stable, so starting from the price order breaks ties by price.
       const start = name === "price false"
         ? Array.from(keys.keys())
-        : this.#order("price", false).slice();
+        : this.inOrder("price", false).slice();
       this.#orders.set(name, start.sort((a, b) => keys[a] - keys[b]));
     }
     return this.#orders.get(name);
@@ -110,8 +85,8 @@ class Offers {
     const values = this.tables[table].map(read);
     const ordered = distinct(values).sort((a, b) =>
       typeof a === "number" ? a - b : alphabetical(a, b));
-    const rank = new Map(ordered.map((it, at) => [it, at]));
-    const ranks = values.map((it) => rank.get(it) ?? null);
+    const rank = new Map(ordered.map((entry, at) => [entry, at]));
+    const ranks = values.map((entry) => rank.get(entry) ?? null);
     return (row) => ranks[this.rows[table][row]];
   }
 }

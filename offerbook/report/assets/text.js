@@ -3,13 +3,17 @@
 const DAY = 86_400_000;
 const SVG_TAGS = new Set(["svg", "rect", "line", "path", "circle", "text", "title", "g"]);
 const byId = (id) => document.getElementById(id);
-const distinct = (values) => [...new Set(values)].filter((it) => it !== null);
+const distinct = (values) => [...new Set(values)].filter((value) => value !== null);
 const alphabetical = new Intl.Collator("en", { numeric: true }).compare;
 const whole = (number) => number.toLocaleString("en-US");
 const marketText = (market) => (market === "on_demand" ? "on-demand" : market.replace("_", " "));
+const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const isoDay = (time) => new Date(time).toISOString().slice(0, 10);
 /** An undated price is drawn on the day of its import, which is not when it was seen. */
 const dayText = (time, undated) => (undated ? `undated (imported ${isoDay(time)})` : isoDay(time));
+
+/** A cloud's bar or line is named for its market too, unless all are of one market. */
+const seriesName = (cloud, market, view) => (view.market ? cloud : `${cloud} ${marketText(market)}`);
 
 function element(tag, { colour, ...attributes }, ...children) {
   const made = SVG_TAGS.has(tag)
@@ -20,6 +24,9 @@ function element(tag, { colour, ...attributes }, ...children) {
   made.append(...children.filter(Boolean));
   return made;
 }
+
+/** A line of small print, of the parts that have a value. */
+const small = (...parts) => element("small", {}, parts.filter(Boolean).join(", "));
 
 /** Dollars with as many decimals as it takes never to show a price as 0. */
 function money(amount) {

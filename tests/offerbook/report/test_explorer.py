@@ -12,52 +12,29 @@ from playwright.sync_api import expect
 
 import optimizer
 from catalog import Catalog
-from catalog.times import now
-from offerbook.report import explorer, price_history
-from tests.support.browser import chromium, opened
+from catalog.times import iso, now
+from offerbook.report import explorer
 from tests.support.cli import run
+from tests.support.explorer import (
+    ACCELERATOR,
+    AGE,
+    CLOUD,
+    COUNT,
+    MACHINE,
+    MARKET,
+    PER_DEVICE,
+    PLACE,
+    PRICE,
+    choose,
+    column,
+    identity,
+    saved_rows,
+    sort_by,
+)
 from tests.support.offers import SAMPLE, offer, stock
 
-CLOUD, MACHINE, ACCELERATOR, COUNT, PLACE, MARKET, PRICE, PER_DEVICE, AGE = range(1, 10)
 MARKUP = '</script><img src=x onerror="alert(1)"><!-- $title'
 FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(1)", '=CONCAT("a","b")']
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture
-def explore(browser, tmp_path):
-    def write_and_open(*arguments, **device):
-        run("report", "-o", tmp_path / "prices.html", *arguments)
-        return opened(browser, tmp_path / "prices.html", **device)
-
-    return write_and_open
-
-
-def choose(page, **labels):
-    page.click("#clear")
-    for name, label in labels.items():
-        page.select_option(f"[name={name}]", label=label)
-
-
-def column(page, number):
-    cells = page.locator(f"#offers td:nth-child({number})").all_inner_texts()
-    return [text.split("\n")[0] for text in cells]
-
-
-def sort_by(page, label):
-    page.locator("#offers thead").get_by_role("button", name=label, exact=True).click()
-
-
-def saved_rows(page):
-    with page.expect_download() as download:
-        page.click("#export")
-    with open(download.value.path(), newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
 
 
 def block_of(page, row=0):
@@ -70,13 +47,6 @@ def block_of(page, row=0):
 
 def planned(block):
     return optimizer.plan(optimizer.parse_job(block)).tasks[0].offer
-
-
-def identity(row):
-    """Tells offers apart, whether `row` is from the CSV or from `Offer.as_dict`."""
-    names = ("cloud", "region", "zone", "instance_type", "accelerator", "market", "offer_id")
-    numbers = (float(row[name] or 0) for name in ("accelerator_count", "price"))
-    return *(row[name] or "" for name in names), *numbers
 
 
 def test_it_opens_on_the_accelerator_that_most_clouds_offer(explore, sample):
@@ -116,7 +86,6 @@ def test_each_filter_narrows_the_rows(explore, sample):
 def test_columns_sort_both_ways_with_unknown_prices_last(explore, sample):
     with explore() as page:
         choose(page, cloud="aws")
-        sort_by(page, "Machine-hour")
         rising = ["$0.0800", "$0.5000", "$1.3000", "$9.0000", "$20.00", "$55.00", "$70.00"]
         assert column(page, PRICE) == [*rising, "unknown"]
         sort_by(page, "Machine-hour")
@@ -143,33 +112,6 @@ def test_an_unknown_price_is_never_drawn(explore, sample):
         assert "price is unknown" in block_of(page)
 
 
-def stock_history(prices):
-    for day, price in enumerate(prices, 1):
-        stock([offer("aws", "p5", price, "H100", 8)], observed_at=f"2026-01-{day:02}")
-
-
-def test_history_has_a_gap_where_the_price_is_unknown(explore):
-    stock_history([80, 64, None, 48])
-    with explore() as page:
-        assert page.text_content("#history details p") == (
-            "aws: 2026-01-01 $10.00, 2026-01-02 $8.0000, 2026-01-03 unknown, 2026-01-04 $6.0000"
-        )
-        line = page.get_attribute("#history g path", "d")
-        assert re.findall("[ML]", line) == ["M", "L", "M"]
-    with explore("--as-of", "2026-01-02") as page:
-        assert column(page, PRICE) == ["$64.00"]
-        assert page.locator("#history circle").count() == 2
-
-
-def test_a_long_history_is_thinned_and_says_so(explore, monkeypatch):
-    monkeypatch.setattr(price_history, "MAX_SNAPSHOTS", 3)
-    stock_history([80, 72, 64, 56, 48])
-    with explore() as page:
-        assert "aws: 3 of 5 snapshots" in page.inner_text("#history-note")
-        figures = re.findall(r"\$[\d.]+", page.text_content("#history details"))
-        assert figures == ["$10.00", "$8.0000", "$6.0000"]
-
-
 def test_each_price_shows_its_age_and_source(explore):
     for cloud, days in (("aws", 30), ("gcp", 2)):
         seen = now() - timedelta(days=days, hours=1)
@@ -189,9 +131,38 @@ def test_an_undated_price_is_said_to_be_so(explore):
         assert [text.partition(", ")[2] for text in bars] == ["undated", "2d old"]
         assert "aws: undated (imported 2" in page.text_content("#history details")
         assert "undated, and may be of any age (aws)" in page.inner_text("#undated")
+        assert page.inner_text("#undated code") == "offerbook refresh aws"
         assert page.inner_text("#stale") == ""
         sort_by(page, "Age, source")
         assert column(page, AGE) == ["2d", "undated"]
+
+
+def test_the_advice_for_an_imported_list_works(explore, tmp_path):
+    prices = tmp_path / "lab.csv"
+    prices.write_text("instance_type,price\nbox,2\n")
+    run("import", prices, "--cloud", "lab", "--observed-at", "2026-01-01")
+    run("import", prices, "--cloud", "shed")
+    with explore() as page:
+        commands = page.locator("#stale code, #undated code").all_inner_texts()
+    assert len(commands) == 2
+    blanks = {"FILE": prices, "DATE": iso(now())}
+    for command in commands:
+        run(*(blanks.get(word, word) for word in command.split()[1:]))
+    with explore() as page:
+        assert page.inner_text("#stale") == page.inner_text("#undated") == ""
+
+
+def test_refresh_is_advised_only_where_it_brings_new_prices(explore):
+    for cloud, source in (("aws", "import"), ("own", "script"), ("paperspace", "paperspace-list")):
+        stock([offer(cloud, "m", 1.0)], observed_at="2026-01-01", source=source)
+    with explore() as page:
+        assert page.locator("#stale code").all_inner_texts() == [
+            "offerbook refresh aws",
+            "offerbook import FILE --cloud own --observed-at DATE",
+        ]
+        assert "paperspace has no price API" in page.inner_text("#stale")
+    with explore("--as-of", "2026-01-02") as page:
+        assert page.inner_text("#stale") == ""
 
 
 def test_every_block_plans_to_its_own_row(explore):
@@ -242,7 +213,7 @@ def test_the_keyboard_alone_filters_and_copies(explore, sample):
     with explore(permissions=["clipboard-read", "clipboard-write"]) as page:
         page.keyboard.press("Tab")
         page.keyboard.type("tpu-v6e")
-        for _ in range(30):
+        for _ in range(40):
             page.keyboard.press("Tab")
             if page.locator("#offers tbody button:focus").count():
                 break
@@ -264,16 +235,6 @@ def test_without_a_clipboard_the_block_is_offered_for_copying(explore, sample):
         expect(page.locator("#block")).to_be_focused()
 
 
-def test_a_phone_in_dark_mode_needs_no_sideways_scrolling(explore, sample):
-    phone = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
-    with explore(**phone) as page:
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
-        copy = page.locator("#offers tbody button").first.bounding_box()
-        assert copy["x"] + copy["width"] <= 360
-        background = page.evaluate("getComputedStyle(document.body).backgroundColor")
-        assert max(map(int, re.findall(r"\d+", background))) < 50
-
-
 def test_markup_in_a_price_list_stays_text(explore):
     stock([offer("own", MARKUP, 1.0, MARKUP, region=MARKUP, offer_id=MARKUP)], source=MARKUP)
     with explore("--region", MARKUP) as page:
@@ -281,7 +242,7 @@ def test_markup_in_a_price_list_stays_text(explore):
             [MARKUP]
         ] * 3
         assert MARKUP in page.inner_text("header")
-        assert MARKUP in page.inner_text("#bars-title")
+        assert MARKUP in page.inner_text("#bars h2")
         assert page.locator("img").count() == 0
 
 
@@ -329,6 +290,8 @@ def test_an_oversized_page_is_written_with_a_warning(sample, tmp_path, monkeypat
     assert "leaves no offer out" in said
 
 
+# A plan for an imported size of a flexible shape says that the shape's parts have no prices.
+@pytest.mark.filterwarnings("ignore:The prices held for oci lack those of the parts")
 @pytest.mark.with_starter
 @pytest.mark.parametrize("prices", ["starter", "reference"])
 def test_a_whole_catalog_fits_and_its_blocks_plan(explore, prices, request, tmp_path, monkeypatch):

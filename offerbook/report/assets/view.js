@@ -1,0 +1,52 @@
+// A view is the filters, the order and the page. The address holds all of it after its `#`.
+
+const TEXT_SETTINGS = [
+  "count", "cloud", "place", "market", "words", "cpus", "memory", "gpu_memory", "arch", "fabric",
+];
+const FLAG_SETTINGS = ["in_stock", "descending"];
+
+/** The view that an address's `#` part spells. What it leaves out is not filtered by. */
+function viewFrom(fragment) {
+  const given = new URLSearchParams(fragment);
+  const sort = given.get("sort");
+  const view = {
+    accelerators: distinct(given.getAll("accelerator").filter(Boolean)),
+    sort: COLUMNS.some((column) => column.sort === sort) ? sort : "",
+    page: Math.max(1, Number.parseInt(given.get("page")) || 1),
+  };
+  for (const name of TEXT_SETTINGS) view[name] = given.get(name) ?? "";
+  for (const name of FLAG_SETTINGS) view[name] = given.has(name);
+  return withoutIdleFilters(view);
+}
+
+/** It is never empty, since an address with no `#` part stands for the opening view. */
+function fragmentOf(view) {
+  const choices = view.accelerators.length ? view.accelerators : [""];
+  const settings = new URLSearchParams(choices.map((choice) => ["accelerator", choice]));
+  for (const name of [...TEXT_SETTINGS, ...FLAG_SETTINGS, "sort"]) {
+    if (view[name]) settings.set(name, view[name]);
+  }
+  if (view.page > 1) settings.set("page", view.page);
+  return `#${settings}`;
+}
+
+function openingView({ opening }) {
+  return {
+    ...viewFrom(""),
+    accelerators: opening.accelerators.map(deviceChoice),
+    market: opening.market,
+  };
+}
+
+const isCpuOnly = (view) => view.accelerators.length === 1 && view.accelerators[0] === NO_DEVICE;
+
+/** A machine with no accelerator could never pass the filters on one. */
+const withoutIdleFilters = (view) => isCpuOnly(view) ? { ...view, count: "", gpu_memory: "" } : view;
+
+/** The names of the accelerators that are compared. */
+const devicesOf = (view) => view.accelerators.filter(isNamedDevice).map(deviceName);
+
+/** Until a heading is chosen, accelerators go by a device's price, and all else by the machine's. */
+function sortOf(view) {
+  return view.sort || (view.accelerators.length && !isCpuOnly(view) ? "device" : "price");
+}
