@@ -16,6 +16,7 @@ SMALL_PROGRAM = 10_000  # variables; HiGHS solves one in about a second
 _LARGEST_CORE = 200_000  # variables; HiGHS needs up to 4 KiB for each
 _GROWTH = 4
 _THRESHOLDS = 256
+_TIE = 1e-9
 _BEYOND_ANY_COST = 1e30  # stands for infinity, which cannot be subtracted from itself
 
 
@@ -26,6 +27,7 @@ def solve_in_cores(
     deadline: float | None,
     known: Solution | None,
     stop: Stop,
+    largest: int = _LARGEST_CORE,
 ) -> Solution | None:
     """The cheapest placement, or `known` if the problem has none cheaper. None if there is neither.
 
@@ -34,7 +36,7 @@ def solve_in_cores(
     if known is None:  # a core may hold no placement at all
         return solve_integer_program(problem, "cost", stop=stop, deadline=deadline, lower=lower)
     regrets = [
-        _regrets(options.hours if deadline is not None else None, of_task)
+        _regrets(options.hours * (deadline is not None), of_task)
         for options, of_task in zip(problem.options, floors, strict=True)
     ]
     size = SMALL_PROGRAM
@@ -54,21 +56,23 @@ def solve_in_cores(
         )
         known = found or known
         lower = max(lower, min(known.lower, float(outside)))
-        if size == _LARGEST_CORE:
+        if size >= largest:
             break
-        size = min(size * _GROWTH, _LARGEST_CORE)
+        size = min(size * _GROWTH, largest)
     return known.above(lower)
 
 
-def _regrets(hours: Floats | None, floors: Floats) -> Floats:
-    """How far each option's floor is above the lowest, among those that are no slower."""
-    floors = np.minimum(floors, _BEYOND_ANY_COST)
-    if hours is None:
-        regrets: Floats = floors - floors.min()
-        return regrets
+def _regrets(hours: Floats, floors: Floats) -> Floats:
+    """How far each option's floor is above the lowest, among those that are no slower.
+
+    Only the first of several that tie has none, as hundreds of places may.
+    """
     order = np.lexsort((floors, hours))
+    in_order = np.minimum(floors[order], _BEYOND_ANY_COST)
+    lowest = np.minimum.accumulate(in_order)
+    is_new_low = np.diff(lowest, prepend=np.inf) < 0
     regrets = np.empty_like(floors)
-    regrets[order] = floors[order] - np.minimum.accumulate(floors[order])
+    regrets[order] = np.where(is_new_low, 0, in_order - lowest + _TIE * (order + 1))
     return regrets
 
 
@@ -89,4 +93,5 @@ def _core(
         return count_variables(problem.keeping(within(threshold)))
 
     thresholds = np.quantile(np.concatenate(regrets), np.linspace(0, 1, _THRESHOLDS)).tolist()
-    return within(thresholds[max(bisect_right(thresholds, size, key=variables) - 1, 0)])
+    fitting = bisect_right(thresholds, size, key=variables)
+    return within(thresholds[fitting - 1]) if fitting else always

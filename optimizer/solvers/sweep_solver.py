@@ -16,6 +16,7 @@ from optimizer.solvers.split_sweep import Floors, SplitSweep
 from optimizer.solvers.sweep_paths import Cover
 
 _LEAST_PROGRESS = 0.15  # the share of the gap that a round must close, to be followed by another
+_SHARE_FOR_PACKING = 0.3  # of the time left
 
 _log = logging.getLogger("offerbook.optimizer.solvers.sweep_solver")
 _serials = itertools.count()
@@ -96,6 +97,8 @@ class _Search:
             return [following]
         if (hub := _hub_to_split(following)) is None:
             return [replace(following, is_for_highs=True)]
+        if rents.by_supply and not branch.was_split:
+            self._share_out(branch, floors)
         of_hub = floors.by_task[hub][masks[hub]]
         return [
             _Branch(max(branch.lower, floor), sweep.keeping({hub: is_its_option}), was_split=True)
@@ -115,6 +118,13 @@ class _Search:
         self._best = cheaper(self._best, found)
         if found and not found.optimal:
             self._given_up = min(self._given_up, found.lower)
+
+    def _share_out(self, branch: _Branch, floors: Floors) -> None:
+        """HiGHS packs scarce machines better than paths in turn do, which no split would mend."""
+        sweep, stop = branch.sweep, self._stop.after_share(_SHARE_FOR_PACKING)
+        if self._best:
+            arguments = floors.by_task, branch.lower, sweep.deadline, self._best, stop
+            self._best = solve_in_cores(sweep.problem, *arguments, largest=SMALL_PROGRAM)
 
 
 def _hub_to_split(branch: _Branch) -> int | None:
