@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Unpack
 import duckdb
 
 from catalog.paths import Home, resolve_home
-from catalog.query import late_views, views
 from catalog.query.connections import Connection, new_cursor, reset_after_fork
 from catalog.query.engine import Engine
 from catalog.query.filters import FilterArguments, Names, make_filters
@@ -127,6 +126,8 @@ class BaseCatalog:
         The statement can read and write files, as any of DuckDB's can. The result belongs to this
         process: to pass it to another, send its `fetchall()` or `df()`.
         """
+        from catalog.query import late_views, views  # other queries can do without
+
         engine = self.engine
         with self._lock:
             if self._sql_connection is None:
@@ -144,6 +145,8 @@ class BaseCatalog:
 
     def _late_view(self, name: str) -> str:
         """Return the query behind one of `late_views.NAMES`."""
+        from catalog.query import views
+
         if name == "history":
             return views.history_query(self._intact_history(self.store, self.engine.snapshots))
         from catalog.rates.views import rate_history_query, rates_query  # reads the fact tables

@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable
 from functools import partial
 from types import MethodType
+from typing import Any
 
 import duckdb
 
@@ -25,10 +26,13 @@ _keys = itertools.count()
 _forking = threading.local()
 
 
-def connect() -> Connection:
+def connect(*, one_thread: bool = False) -> Connection:
     """Open an empty database in memory."""
     # Left on, DuckDB would download an extension that a query happens to need.
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    config: dict[str, Any] = {"autoinstall_known_extensions": False}
+    if one_thread:
+        config["threads"] = 1
+    connection = duckdb.connect(config=config)
     _connections[id(connection)] = connection
     return connection
 

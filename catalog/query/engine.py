@@ -9,6 +9,7 @@ join, which would slow a first query by a third, so only a query that reads them
 
 import re
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -25,6 +26,9 @@ from catalog.store.layout import Snapshot
 
 T = TypeVar("T")
 _SCANS_PER_LOAD = 4  # loading the offers costs about as much as this many queries on the files
+# Threads cost a small question more than they save, so a small catalog starts with one.
+_SMALL_CATALOG_ROWS = 1_000_000
+_SECONDS_ON_ONE_THREAD = 0.1
 _OBSERVED_AT = COLUMNS.index("observed_at")
 _ALL_COLUMNS = ", ".join(COLUMNS)
 # A query reads them if it names one, or selects every column.
@@ -55,6 +59,10 @@ class Engine:
         """Forget the connection, and all that was loaded through it."""
         self._lock = threading.RLock()
         self._connection: Connection | None = None
+        rows = sum(snapshot.rows for snapshot in self.snapshots.values())
+        self._has_one_thread = rows <= _SMALL_CATALOG_ROWS
+        self._seconds_in_queries = 0.0
+        self._clouds_by_table: dict[str, set[str]] = {}
         self._times_asked: Counter[str] = Counter()
         self._built: dict[str, Any] = {}
         # Making an Offer costs more than finding its row, so each is made once.
@@ -79,11 +87,17 @@ class Engine:
     def _fetch(self, query: str) -> list[tuple[Any, ...]]:
         with self._lock:
             if self._connection is None:
-                self._connection = connect()
+                self._connection = connect(one_thread=self._has_one_thread)
+            if self._has_one_thread and self._seconds_in_queries > _SECONDS_ON_ONE_THREAD:
+                self._connection.execute("RESET threads")
+                self._has_one_thread = False
+            start = time.perf_counter()
             try:
                 return self._connection.execute(query).fetchall()
             except duckdb.IOException as error:
                 raise went_away(error) from None
+            finally:
+                self._seconds_in_queries += time.perf_counter() - start
 
     def kept(
         self, name: str, build: Callable[[], T], *, at_once: bool = False, without: int = 1
@@ -102,21 +116,37 @@ class Engine:
             return self._built[name]
 
     def table(
-        self, name: str, query: Callable[[str], str], clouds: Collection[str] | None = None
+        self,
+        name: str,
+        query: Callable[[str], str],
+        columns: tuple[str, ...],
+        clouds: Collection[str] | None = None,
+        *,
+        at_once: bool = False,
     ) -> str:
         """Return SQL to put after FROM that holds the result of `query`, at least for `clouds`.
 
-        `query` is given SQL for the offers. The first call returns a subquery on the files, and
-        later ones the name of a table in memory.
+        `query` is given SQL for the offers' cloud and `columns`, and must keep the clouds apart:
+        each is loaded when it is first asked for. Unless `at_once` is set, the first call loads
+        nothing and returns a subquery on the files.
         """
 
-        def load() -> str:
-            self.rows(f"CREATE TABLE {name} AS SELECT * FROM ({query(self.scan())})")
-            return name
+        def result_for(wanted: Collection[str]) -> str:
+            held = [snapshot for cloud, snapshot in self.snapshots.items() if cloud in wanted]
+            return query(f"({stored_scan(held, columns=columns)})")
 
-        if loaded := self.kept(name, load):
-            return loaded
-        return f"({query(self.scan(clouds))})"
+        wanted = set(clouds or self.snapshots)
+        with self._lock:
+            if not self.kept(name, lambda: name, at_once=at_once):
+                return f"({result_for(wanted)})"
+            loaded = self._clouds_by_table.get(name)
+            if loaded is None:
+                self._fetch(f"CREATE TABLE {name} AS {result_for(wanted)}")
+                self._clouds_by_table[name] = wanted
+            elif lacking := wanted - loaded:
+                self._fetch(f"INSERT INTO {name} {result_for(lacking)}")
+                loaded |= lacking
+        return name
 
     def scan(self, clouds: Collection[str] | None = None, *, accelerated: bool = False) -> str:
         """Return a query, for this engine to run, on the files of `clouds` or of every cloud."""

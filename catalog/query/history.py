@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from datetime import date
-from typing import NamedTuple, Unpack
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from catalog import hardware
 from catalog.errors import InputError, did_you_mean
@@ -11,12 +11,15 @@ from catalog.query.base import BaseCatalog
 from catalog.query.engine import Engine
 from catalog.query.filters import FilterArguments, Filters, Names, make_filters, names
 from catalog.query.request_syntax import number, parse_accelerator
-from catalog.query.scans import scan, stored_scan
+from catalog.query.scans import in_batches, scan, stored_scan
 from catalog.query.search import TIE_BREAK, check_names, checked_clouds
 from catalog.query.sql_text import all_of
-from catalog.schema import COLUMNS, Offer, OfferKey
+from catalog.schema import Offer, OfferKey
 from catalog.store.layout import Snapshot
 from catalog.times import parse_time
+
+if TYPE_CHECKING:
+    from catalog.store.history_index import CloudHistory
 
 CHANGES = ("cheaper", "dearer", "new", "gone", "priced", "unpriced")
 _MACHINE = "cloud, instance_type, accelerator, accelerator_count, market"
@@ -40,7 +43,7 @@ class Change(NamedTuple):
     change_percent: float | None
 
 
-def _percent(old: float | None, new: float | None) -> float | None:
+def percent(old: float | None, new: float | None) -> float | None:
     return round((new / old - 1) * 100, 4) if old and new else None
 
 
@@ -51,26 +54,36 @@ def _where(filters: Filters) -> str:
 class History(BaseCatalog):
     def snapshot_history(self, clouds: Names = None) -> list[Snapshot]:
         """Return every snapshot up to `as_of`, by cloud and then oldest first."""
+        return self._held(clouds)[0]
+
+    def _held(self, clouds: Names) -> tuple[list[Snapshot], dict[str, "CloudHistory"]]:
+        """Return what `snapshot_history` does, and what the index has of each cloud."""
+        from catalog.store.history_index import CloudHistory  # other queries can do without
+
         engine = self.engine
-        found = []
+        snapshots, histories = [], {}
         for cloud in checked_clouds(engine, names(clouds)) or engine.snapshots:
-            found += self.store.history_or_starter(cloud, self.as_of)
-        return found
+            history = histories[cloud] = CloudHistory(self.store, cloud)
+            snapshots += self.store.history_or_starter(cloud, self.as_of, history.snapshots)
+        return snapshots, histories
 
     def price_history(self, name: str, **filters: Unpack[FilterArguments]) -> list[PricePoint]:
         """Return each snapshot's lowest price for an instance type, or for one such accelerator."""
+        from catalog.query.price_points import BY_DEVICE, BY_MACHINE, PointFinder
+
         engine = self.engine
         by_type = make_filters(None, {**filters, "instance_type": name})
-        snapshots = list(filter(Snapshot.check, self.snapshot_history(by_type.cloud)))
+        held, histories = self._held(by_type.cloud)
+        snapshots = [one for one in held if histories[one.cloud].is_unchanged(one) or one.check()]
         if not _names_a_device(name):
-            if points := _points(engine, snapshots, by_type, _MACHINE, "price"):
+            if points := PointFinder(engine, by_type, BY_MACHINE).points(snapshots, histories):
                 return points
             if ":" not in name and not _is_offered(engine, name):
                 _check_type_exists(engine, snapshots, name)
                 return []
         by_device = make_filters(name, filters)
         check_names(engine, by_device.requests)
-        return _points(engine, snapshots, by_device, "cloud, market", "price / accelerator_count")
+        return PointFinder(engine, by_device, BY_DEVICE).points(snapshots, histories)
 
     def diff(
         self,
@@ -134,34 +147,17 @@ def _is_offered(engine: Engine, name: str) -> bool:
 
 def _check_type_exists(engine: Engine, snapshots: list[Snapshot], name: str) -> None:
     """Raise InputError unless `name` is a pattern, or an instance type in some snapshot."""
-    rows = engine.rows(f"SELECT DISTINCT instance_type FROM ({stored_scan(snapshots)})")
-    types = [instance_type for (instance_type,) in rows]
-    if "*" not in name and name.lower() not in map(str.lower, types):
-        devices = (device.name for device in hardware.accelerator_table().values())
-        hint = did_you_mean(name, [*types, *devices])
-        raise InputError(f"No snapshot has an instance type or accelerator {name!r}.{hint}")
-
-
-def _points(
-    engine: Engine, snapshots: list[Snapshot], filters: Filters, series: str, measure: str
-) -> list[PricePoint]:
-    """Return the offer with the lowest `measure` in each snapshot, for each value of `series`."""
-    rows = engine.rows(f"""
-        SELECT {", ".join(COLUMNS)}, snapshot, {measure},
-            lag({measure}) OVER series, observed_at = lag(observed_at) OVER series
-        FROM (
-            FROM ({scan(snapshots, with_snapshot=True)}) WHERE {_where(filters)}
-            QUALIFY row_number() OVER (
-                PARTITION BY snapshot, {series} ORDER BY {measure}, price, {TIE_BREAK}) = 1
-        ) WINDOW series AS (PARTITION BY {series} ORDER BY snapshot)
-        ORDER BY {series}, snapshot""")
-    points = []
-    for *row, position, value, before, has_same_date in rows:
-        offer, snapshot = engine.offer(row), snapshots[position]
-        is_carried_over = has_same_date and offer.observed_at != snapshot.observed_at
-        if not (is_carried_over and value == before):
-            points.append(PricePoint(offer, _percent(before, value), snapshot.id))
-    return points
+    if "*" in name:
+        return
+    types: set[str] = set()
+    for batch in in_batches(snapshots):
+        rows = engine.rows(f"SELECT DISTINCT instance_type FROM ({stored_scan(batch)})")
+        types.update(instance_type for (instance_type,) in rows)
+        if name.lower() in map(str.lower, types):
+            return
+    devices = (device.name for device in hardware.accelerator_table().values())
+    hint = did_you_mean(name, [*types, *devices])
+    raise InputError(f"No snapshot has an instance type or accelerator {name!r}.{hint}")
 
 
 def _lowest(engine: Engine, snapshot: Snapshot, filters: Filters) -> dict[OfferKey, Offer]:
@@ -187,4 +183,4 @@ def _changes(old: dict[OfferKey, Offer], new: dict[OfferKey, Offer]) -> Iterator
             kind = "cheaper" if after < before else "dearer"
         else:
             kind = "priced" if after else "unpriced"
-        yield Change(kind, offer, before, after, _percent(before, after))
+        yield Change(kind, offer, before, after, percent(before, after))

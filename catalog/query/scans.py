@@ -1,9 +1,10 @@
 """SQL that reads snapshots' files as rows of the `offers` view."""
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache
 from itertools import compress
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 
@@ -14,7 +15,9 @@ from catalog.schema import ADDED_COLUMNS, COLUMNS, NETWORK_COLUMNS, SQL_TYPES, O
 from catalog.store.layout import Snapshot
 
 Fetch = Callable[[str], list[tuple[Any, ...]]]
+T = TypeVar("T")
 
+SNAPSHOTS_AT_ONCE = 32  # DuckDB's memory grows with the files in one query
 _LISTS_KEPT = 32
 _listed_by_query: dict[str, str] = {}  # snapshots never change
 
@@ -25,27 +28,36 @@ def _column_schema(name: str) -> str:
     return f"'{name}': {{name: '{name}', type: '{SQL_TYPES[name]}', default_value: {default_text}}}"
 
 
-# With this, DuckDB fills in the columns that an older snapshot lacks.
-_FILE_SCHEMA = "MAP {" + ", ".join(_column_schema(name) for name in COLUMNS[1:]) + "}"
+@cache
+def _file_schema(names: tuple[str, ...]) -> str:
+    """With this, DuckDB fills in the columns that an older snapshot lacks."""
+    return "MAP {" + ", ".join(map(_column_schema, names)) + "}"
 
 
 def stored_scan(
-    snapshots: Collection[Snapshot], *, with_snapshot: bool = False, accelerated: bool = False
+    snapshots: Collection[Snapshot],
+    *,
+    with_snapshot: bool = False,
+    accelerated: bool = False,
+    columns: tuple[str, ...] = COLUMNS[1:],
 ) -> str:
-    """Return a query like `scan`'s, but with NULL in the network columns that a file lacks."""
+    """Return a query like `scan`'s, but with NULL in the network columns that a file lacks.
+
+    It has the cloud and `columns`. DuckDB plans a query sooner if these are few.
+    """
     if not snapshots:
-        columns = ", ".join(f"NULL::{SQL_TYPES[name]} AS {name}" for name in COLUMNS)
+        nulls = ", ".join(f"NULL::{SQL_TYPES[name]} AS {name}" for name in ("cloud", *columns))
         position = ", 0 AS snapshot" if with_snapshot else ""
-        return f"SELECT {columns}{position} WHERE false"
+        return f"SELECT {nulls}{position} WHERE false"
     # The files have no cloud column, so it is looked up by the file's position.
     clouds = ", ".join(literal(snapshot.cloud) for snapshot in snapshots)
-    columns = ", ".join(name for name in COLUMNS if name != "cloud")
+    schema = _file_schema(columns)
     files = file_list(snapshot.path for snapshot in snapshots)
     position = ", file_index::INT AS snapshot" if with_snapshot else ""
     where = " WHERE accelerator IS NOT NULL" if accelerated else ""
     return (
-        f"SELECT [{clouds}][file_index::INT + 1] AS cloud, {columns}{position} "
-        f"FROM read_parquet({files}, hive_partitioning = false, schema = {_FILE_SCHEMA}){where}"
+        f"SELECT [{clouds}][file_index::INT + 1] AS cloud, {', '.join(columns)}{position} "
+        f"FROM read_parquet({files}, hive_partitioning = false, schema = {schema}){where}"
     )
 
 
@@ -82,6 +94,12 @@ def scan(
         f"FROM ({stored}) AS stored "
         f"LEFT JOIN ({listed}) AS listed USING (cloud, instance_type)"
     )
+
+
+def in_batches(snapshots: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Yield a long history in pieces that are small enough for one query."""
+    for start in range(0, len(snapshots), SNAPSHOTS_AT_ONCE):
+        yield snapshots[start : start + SNAPSHOTS_AT_ONCE]
 
 
 def with_snapshot_ids(query: str, snapshots: Collection[Snapshot]) -> str:

@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     import pandas
 
 _SHAPE = "cloud, instance_type, accelerator, accelerator_count, vcpus, memory_gib"
+_COLUMNS_READ = (
+    *("instance_type", "region", "market", "price", "vcpus", "memory_gib"),
+    *("accelerator", "accelerator_variant", "accelerator_count", "accelerator_memory_gb"),
+    *("source", "observed_at", "undated"),
+)
 _COMMON_GPUS = "A10 A10G A100 A100-80GB B200 H100 H200 K80 L4 L40S M60 P100 T4 V100 V100-32GB"
 
 
@@ -139,10 +144,12 @@ class Listings(BaseCatalog):
         )
         where = f"WHERE {all_of(conditions)}"
         if all_regions or region_filter is not None:
-            rows = f"(FROM {engine.table('by_region', _by_region, wanted)} {where})"
+            by_region = engine.table("by_region", _by_region, _COLUMNS_READ, wanted)
+            rows = f"(FROM {by_region} {where})"
             rows = rows if all_regions else f"({_cheapest(rows)})"
         else:
-            shapes = engine.table("shapes", _shapes, wanted)
+            # One answer has to work out every machine's cheapest region, so keeping them is free.
+            shapes = engine.table("shapes", _shapes, _COLUMNS_READ, wanted, at_once=True)
             rows = f"{shapes} {where}"
         query = f"""
             SELECT cloud, instance_type, accelerator, accelerator_count, vcpus,

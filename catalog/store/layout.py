@@ -28,6 +28,7 @@ RECORD_FILE = "_snapshot.json"  # Parquet engines pass over names that start wit
 UNDATED_COVERAGE = "undated"
 STAGED_POINTER_FILE = "pointer.json"
 _CLOUD_PREFIX = "cloud="
+_SNAPSHOT_PREFIX = "snapshot="
 _PARQUET_TAIL_BYTES = 8  # the length of the footer, then "PAR1"
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError)
 
@@ -210,7 +211,7 @@ class Store:
             published_at=parse_time(record["published_at"]),
             rows=int(record["rows"]),
             sha256=str(record["sha256"]),
-            path=self.cloud_dir(cloud) / f"snapshot={name}" / self.data_file,
+            path=self.cloud_dir(cloud) / f"{_SNAPSHOT_PREFIX}{name}" / self.data_file,
             coverage=str(record.get("coverage", "")),
         )
 
@@ -224,11 +225,28 @@ class Store:
         """Return the snapshot that the pointer names, without checking its file."""
         return self._read_record(cloud, self.pointer_path(cloud))
 
-    def history(self, cloud: str) -> list[Snapshot]:
-        """Return the cloud's published snapshots, oldest first, without checking their files."""
-        records = self.cloud_dir(cloud).glob(f"snapshot=*/{RECORD_FILE}")
-        readable = filter(None, (self._read_record(cloud, path) for path in records))
-        found = sorted(readable, key=lambda snapshot: snapshot.order)
+    def _recorded(self, cloud: str, known: Mapping[str, Snapshot]) -> Iterator[Snapshot]:
+        """Yield the snapshot of each folder that has a readable record."""
+        cloud_dir = self.cloud_dir(cloud)
+        try:
+            folders = os.listdir(cloud_dir)
+        except OSError:
+            return
+        for folder in folders:
+            name = folder.removeprefix(_SNAPSHOT_PREFIX)
+            if name in known:
+                yield known[name]
+            elif name != folder:
+                yield from filter(
+                    None, [self._read_record(cloud, cloud_dir / folder / RECORD_FILE)]
+                )
+
+    def history(self, cloud: str, known: Mapping[str, Snapshot] | None = None) -> list[Snapshot]:
+        """Return the cloud's published snapshots, oldest first, without checking their files.
+
+        The records of those in `known`, which is by id, are not read again.
+        """
+        found = sorted(self._recorded(cloud, known or {}), key=lambda snapshot: snapshot.order)
         # The staged pointer becomes the pointer, so reading them in this order misses neither.
         staged = self._read_record(cloud, self.staging_dir(cloud) / STAGED_POINTER_FILE)
         head = self.pointed_at(cloud)
@@ -273,10 +291,16 @@ class Store:
                 f"To drop these {words.rows}, delete {self.cloud_dir(cloud)}."
             )
 
-    def history_or_starter(self, cloud: str, as_of: datetime | None = None) -> list[Snapshot]:
-        """Return the cloud's own snapshots, else the starter's, up to `as_of` and oldest first."""
+    def history_or_starter(
+        self, cloud: str, as_of: datetime | None = None, own: list[Snapshot] | None = None
+    ) -> list[Snapshot]:
+        """Return the cloud's own snapshots, else the starter's, up to `as_of` and oldest first.
+
+        `own` is the result of `history`, if the caller has it already.
+        """
         # Where the starter priced one recording twice, the first try is kept only for saved plans.
-        held = self.history(cloud) or list(
+        held = own or self.history(cloud)
+        held = held or list(
             {snapshot.observed_at: snapshot for snapshot in self.starter.history(cloud)}.values()
         )
         return [snapshot for snapshot in held if as_of is None or snapshot.observed_at <= as_of]
@@ -294,9 +318,10 @@ class Store:
 
     def serving(self, as_of: datetime | None = None) -> dict[str, Snapshot]:
         """Return each cloud's snapshot for queries: its own, else the starter's."""
+        own = self.clouds()
         found = {
-            cloud: self.current_or_starter(cloud, as_of)
-            for cloud in sorted({*self.clouds(), *self.starter.clouds()})
+            cloud: (self.current_or_starter if cloud in own else self.starter.current)(cloud, as_of)
+            for cloud in sorted({*own, *self.starter.clouds()})
         }
         return {cloud: snapshot for cloud, snapshot in found.items() if snapshot}
 
@@ -317,9 +342,10 @@ class Store:
 
 def _precedes(snapshot: Snapshot, head: Snapshot) -> bool:
     """Return whether a snapshot is history, and not part of a publish that has not finished."""
+    if snapshot.order < head.order:
+        return True
     # An undated import is past the pointer once the same prices have been given their real date.
-    was_redated = snapshot.is_undated and snapshot.published_at < head.published_at
-    return snapshot.order < head.order or was_redated
+    return snapshot.is_undated and snapshot.published_at < head.published_at
 
 
 STARTER = Store(DATA_DIR / "starter")

@@ -13,7 +13,15 @@ from filelock import FileLock, Timeout
 
 from catalog.errors import StoreError
 from catalog.files import move_over
-from catalog.store.layout import RECORD_FILE, STAGED_POINTER_FILE, Snapshot, Store, checksum
+from catalog.store.history_indexer import update_index
+from catalog.store.layout import (
+    DATA_FILE,
+    RECORD_FILE,
+    STAGED_POINTER_FILE,
+    Snapshot,
+    Store,
+    checksum,
+)
 from catalog.times import now
 
 LOCK_TIMEOUT_SECONDS = 600
@@ -117,6 +125,8 @@ def writing(store: Store, cloud: str) -> Iterator[CloudWriter]:
             writer.staging.mkdir(parents=True)
             try:
                 yield writer
+                if store.data_file == DATA_FILE:
+                    update_index(store, cloud)
             finally:
                 shutil.rmtree(writer.staging, ignore_errors=True)
     except Timeout:

@@ -92,8 +92,9 @@ def _snapshot_cells(snapshot: Snapshot) -> list[Any]:
 
 def _point_cells(point: PricePoint) -> list[str | None]:
     offer = point.offer
+    minute = str(offer.observed_at)[: len("2026-04-30 12:00")]  # far quicker than strftime
     return [
-        _date_text(f"{offer.observed_at:%Y-%m-%d %H:%M}", offer.undated),
+        _date_text(minute, offer.undated),
         *_machine_cells(offer),
         money(offer.price),
         money(offer.price_per_device) if offer.accelerator else "",
