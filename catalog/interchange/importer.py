@@ -1,11 +1,12 @@
 """Importing price lists into the store."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from catalog.errors import InputError, OfferbookError
 from catalog.files import read_bytes
@@ -14,7 +15,7 @@ from catalog.interchange.price_list import PriceList, parse_price_list, read_pri
 from catalog.paths import Home
 from catalog.schema import IMPORT_SOURCE, Offer, cloud_name
 from catalog.store.layout import STARTER, Snapshot, Store
-from catalog.store.parquet import read_offers
+from catalog.store.parquet import read_columns
 from catalog.store.publish import Published, publish
 from catalog.times import parse_time
 
@@ -24,6 +25,7 @@ MAX_FILE_BYTES = 256 << 20
 PUBLIC_CATALOG_SOURCE = "skypilot-catalog"
 FAR_APART = 0.2
 _MAX_EXAMPLES = 6
+_COMPARED = ("instance_type", "region", "accelerator", "accelerator_count", "market", "price")
 _FILE_NAMES = ("vms.csv", "vms.csv.gz")
 
 
@@ -164,7 +166,10 @@ def _disagreements(cloud: str, offers: list[Offer], home: Home) -> Iterator[str]
     own = next(filter(Snapshot.is_intact, first_hand), None)
     if own is None:
         return
-    ours, theirs = _regional_prices(read_offers(own)), _regional_prices(offers)
+    ours = _regional_prices(read_columns(own, _COMPARED))
+    regions = {machine.region for machine in ours}  # often far fewer than a catalog has
+    comparable = (offer for offer in offers if (offer.region or "") in regions)
+    theirs = _regional_prices(map(attrgetter(*_COMPARED), comparable))
     shared = sorted(ours.keys() & theirs.keys())
     far = [machine for machine in shared if abs(theirs[machine] / ours[machine] - 1) > FAR_APART]
     if not far:
@@ -184,16 +189,11 @@ def _disagreements(cloud: str, offers: list[Offer], home: Home) -> Iterator[str]
     )
 
 
-def _regional_prices(offers: list[Offer]) -> dict[_Machine, float]:
-    """Return each machine's lowest on-demand price in each region."""
+def _regional_prices(rows: Iterable[tuple[Any, ...]]) -> dict[_Machine, float]:
+    """Return each machine's lowest on-demand price in each region, from the _COMPARED columns."""
     prices: dict[_Machine, float] = {}
-    for offer in offers:
-        if offer.market == "on_demand" and offer.price:
-            machine = _Machine(
-                offer.instance_type,
-                offer.region or "",
-                offer.accelerator or "",
-                offer.accelerator_count or 0,
-            )
-            prices[machine] = min(offer.price, prices.get(machine, offer.price))
+    for instance_type, region, accelerator, count, market, price in rows:
+        if market == "on_demand" and price:
+            machine = _Machine(instance_type, region or "", accelerator or "", count or 0)
+            prices[machine] = min(price, prices.get(machine, price))
     return prices

@@ -1,6 +1,7 @@
 """Reading a price list's numbers, with a decimal point or comma as its own values show."""
 
 import re
+from operator import itemgetter
 
 from catalog.errors import InputError
 from catalog.interchange.table import NUMBERS, Table
@@ -9,6 +10,7 @@ _LARGEST = 1e12
 _BLANKS = frozenset({"", "-", "--", "\u2013", "\u2014", "n/a", "#n/a", "na", "nan", "null", "none"})
 # Means the same in any file, unlike 1.234, which may be thousands.
 _PLAIN_NUMBER = re.compile(r"0\.[0-9]+|[0-9]{1,12}(\.([0-9]{1,2}|[0-9]{4,}))?")
+_POINT_OR_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
 class Numbers:
@@ -17,14 +19,18 @@ class Numbers:
     def __init__(self, table: Table) -> None:
         self._table = table
         columns = [column for column in NUMBERS if column in table.columns]
-        cells = {row[column] for _, row in table.rows for column in columns}
+        rows = [row for _, row in table.rows]
+        cells = set().union(*(map(itemgetter(column), rows) for column in columns))
         texts = {cell for cell in cells if isinstance(cell, str)}
         plain = set(filter(_PLAIN_NUMBER.fullmatch, texts))
         self._known: dict[str | float, float | None] = {text: float(text) for text in plain}
         # The decimal marks that some number in the table proves.
-        self._marks = {_decimal_mark(_bare(text)) for text in texts - plain} - {None}
+        unsure = set(filter(_POINT_OR_THOUSANDS.fullmatch, texts))
+        self._marks = {_decimal_mark(_bare(text)) for text in texts - plain - unsure} - {None}
         if any("." in text for text in plain):
             self._marks.add(".")
+        if "," not in self._marks:
+            self._known |= {text: float(text) for text in unsure}
 
     def read(self, position: int, column: str, cell: str | float) -> float | None:
         """Return a cell's number, or None if it is blank. The other arguments are for errors."""

@@ -3,14 +3,21 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from functools import cache, lru_cache
+from operator import attrgetter
 
 from catalog.facts import gcp_hosts
 from catalog.facts.machines import machine_table
-from catalog.schema import Offer
+from catalog.schema import Offer, replacer
 
 ACCELERATOR_COLUMNS = tuple(name for name in Offer._fields if "accelerator" in name)
 # Their GPU price covers the whole machine, so a host price of 0 is true.
 _PRICED_WITH_HOST = ("B200",)
+# These run for each of tens of thousands of rows.
+_replacer = cache(replacer)
+_paired = replacer("price", *ACCELERATOR_COLUMNS)
+_accelerator_of = attrgetter(*ACCELERATOR_COLUMNS)
+_host_limit = lru_cache(maxsize=4096)(gcp_hosts.host_limit)
 
 
 def join_gcp_rows(rows: list[Offer], whole_types: Collection[str], notes: list[str]) -> list[Offer]:
@@ -29,7 +36,7 @@ def join_gcp_rows(rows: list[Offer], whole_types: Collection[str], notes: list[s
         here = gpus[host.region, host.zone, host.market]
         is_whole = host.accelerator is not None or host.instance_type in whole_types
         gaps = {name: value for name, value in listed.items() if getattr(host, name) is None}
-        machine = host._replace(**gaps) if gaps else host
+        machine = _replacer(*gaps)(host, *gaps.values()) if gaps else host
         if "accelerator" in listed and not is_whole:
             machine = machine._replace(price=_bundled_price(machine, here))
         if listed.get("local_disk_gb") and not is_whole:
@@ -67,9 +74,7 @@ def _bundled_price(machine: Offer, gpus: list[Offer]) -> float | None:
 def _pairings(host: Offer, gpus: list[Offer]) -> Iterator[Offer]:
     """Yield an N1 host with each of the GPUs that may attach to it."""
     for gpu in gpus:
-        limit = gcp_hosts.host_limit(gpu.accelerator or "", gpu.accelerator_count or 0, host.zone)
+        limit = _host_limit(gpu.accelerator or "", gpu.accelerator_count or 0, host.zone)
         if limit and gcp_hosts.can_host(host.instance_type, host.vcpus, host.memory_gib, limit):
-            yield host._replace(
-                price=host.price + gpu.price if host.price and gpu.price else None,
-                **{name: getattr(gpu, name) for name in ACCELERATOR_COLUMNS},
-            )
+            price = host.price + gpu.price if host.price and gpu.price else None
+            yield _paired(host, price, *_accelerator_of(gpu))

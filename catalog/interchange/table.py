@@ -121,12 +121,14 @@ class Table:
 
     def passes_over(self, position: int, cells: list[str]) -> bool:
         """Return whether a sheet's row is blank, the header again, or a remark, which is noted."""
+        if cells and cells[0] != self.header[0] and _starts_an_offer(cells[0]):
+            return False  # nearly every row, which one cell is enough to tell
         filled = list(filter(str.strip, cells))
         if not filled or cells[: len(self.header)] == self.header:
             return True
         first = filled[0].strip().lower()
         is_sentence = len(filled) == 1 and " " in first
-        if first.startswith("#") or first.rstrip(":") in _TOTALS or is_sentence:
+        if _starts_a_remark(first) or is_sentence:
             self.notes.append(f"{self.unit} {position} is a remark or a total, and was passed over")
             return True
         return False
@@ -153,6 +155,17 @@ class Table:
                 raise self.error(position, f"{column} {text!r:.80} is not valid text. Fix it.")
             row[column] = text
         self.rows.append((position, row))
+
+
+def _starts_a_remark(text: str) -> bool:
+    return text.startswith("#") or text.rstrip(":") in _TOTALS
+
+
+@lru_cache(maxsize=4096)
+def _starts_an_offer(cell: str) -> bool:
+    """Return whether a row with this first cell is surely neither blank nor a remark."""
+    text = cell.strip().lower()
+    return bool(text) and " " not in text and not _starts_a_remark(text)
 
 
 def _is_number(value: object) -> bool:

@@ -43,7 +43,7 @@ def judge(
         force: hold back no region, and list what was found in `reasons` for the record.
     """
     reasons = _refusal_reasons(new, old, marketplace=marketplace, old_is_later=old_is_later)
-    if reasons or marketplace or old_is_later:
+    if reasons or marketplace or old_is_later or not old:
         return Verdict(reasons, held_regions={})
     collapsed = _collapsed_regions(new, old)
     nothing_would_be_left = all(offer.region in collapsed for offer in new)
@@ -58,6 +58,8 @@ def _refusal_reasons(
     """Return the reasons why `new` should not follow `old`, if there are any."""
     if not new:
         return ["there are no rows"]
+    if not old:
+        return []
     # Clouds grow, so a file added to the past may well be smaller than its successor.
     reasons = [] if old_is_later else _shrinkage(new, old, marketplace)
     if any(offer.price for offer in old) and not any(offer.price for offer in new):

@@ -1,6 +1,6 @@
 """Offers to and from a snapshot's Parquet file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -28,11 +28,8 @@ _ROWS_PER_GROUP = 65536
 
 
 def to_arrow(offers: Sequence[Offer]) -> pa.Table:
-    columns = zip(*offers, strict=True) if offers else [() for _ in COLUMNS]
-    arrays = [
-        pa.array(values, field.type) for values, field in zip(columns, ARROW_SCHEMA, strict=True)
-    ]
-    return pa.Table.from_arrays(arrays, schema=ARROW_SCHEMA)
+    rows = pa.array(offers, pa.struct(ARROW_SCHEMA))
+    return pa.Table.from_arrays(rows.flatten(), schema=ARROW_SCHEMA)
 
 
 def write_offers(offers: Sequence[Offer], path: Path) -> None:
@@ -59,6 +56,13 @@ def oldest_by_region(snapshot: Snapshot) -> dict[str | None, datetime]:
         undated_regions = table.filter(table["undated"])["region"].unique().to_pylist()
         oldest |= dict.fromkeys(undated_regions, datetime.min.replace(tzinfo=UTC))
     return oldest
+
+
+def read_columns(snapshot: Snapshot, names: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+    """Return each offer's values of a few of FIRST_COLUMNS, far sooner than `read_offers` would."""
+    with open(snapshot.path, "rb") as file:
+        table = pq.ParquetFile(file).read(names)
+    return zip(*(table[name].to_pylist() for name in names), strict=True)
 
 
 def read_offers(snapshot: Snapshot) -> list[Offer]:

@@ -2,17 +2,17 @@
 
 import logging
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cache, partial
 from operator import itemgetter
 
 from catalog import hardware
 from catalog.config import load_config
 from catalog.errors import InputError, PublishRefusedError
 from catalog.facts import places, registry
-from catalog.facts.network import network_of
+from catalog.facts.network import Network, network_of
 from catalog.facts.providers import facts_of
 from catalog.gc_pause import collector_paused
 from catalog.paths import Home
@@ -40,6 +40,7 @@ _tidied = replacer(
     "cloud", "country", "continent", "price", "source", "observed_at", "undated", *NETWORK_COLUMNS
 )
 _key = itemgetter(*map(COLUMNS.index, KEY_COLUMNS))  # `Offer.key`, without a Python call
+_network_key = itemgetter(*map(COLUMNS.index, ("instance_type", "vcpus", *NETWORK_COLUMNS)))
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,8 @@ def publish(
     def refreshed(offer: Offer) -> bool:
         return offer.region not in failed_regions and (not regions or offer.region in regions)
 
-    tidied = [_tidy(offer, cloud, source, moment, undated) for offer in offers if refreshed(offer)]
+    wanted = filter(refreshed, offers) if regions or failed_regions else offers
+    tidied = list(_tidy(wanted, cloud, source, moment, undated))
     fresh = settle_duplicates(tidied)
     if undated and any(offer.undated for offer in fresh):
         coverage = f"{coverage} {UNDATED_COVERAGE}".strip()
@@ -260,17 +262,30 @@ def _by_price(offer: Offer) -> tuple[float, str]:
     return offer.price or math.inf, repr(offer)
 
 
-def _tidy(offer: Offer, cloud: str, source: str, moment: datetime, undated: bool) -> Offer:
+def _tidy(
+    offers: Iterable[Offer], cloud: str, source: str, moment: datetime, undated: bool
+) -> Iterator[Offer]:
     """Fill in the columns that publishing owns, and those that the fact tables know."""
-    if offer.market not in MARKETS or not offer.instance_type:
-        raise InputError(f"An offer needs an instance type and a known market: {offer}")
-    country = offer.country or places.country_of(cloud, offer.region)
-    continent = places.continent_of(country)
-    price = known_price(offer.price)
-    observed_at = min(offer.observed_at, moment) if offer.observed_at else moment
-    undated = undated and (offer.observed_at is None or offer.undated)
-    network = network_of(cloud, offer)
-    return _tidied(offer, cloud, country, continent, price, source, observed_at, undated, *network)
+    # Places, machines and prices repeat from row to row, so each is worked out once.
+    networks: dict[object, Network] = {}
+    price_of = cache(known_price)
+
+    @cache
+    def located(country: str | None, region: str | None) -> tuple[str | None, str | None]:
+        country = country or places.country_of(cloud, region)
+        return country, places.continent_of(country)
+
+    for offer in offers:
+        if offer.market not in MARKETS or not offer.instance_type:
+            raise InputError(f"An offer needs an instance type and a known market: {offer}")
+        country, continent = located(offer.country, offer.region)
+        machine = _network_key(offer)
+        if machine not in networks:
+            networks[machine] = network_of(cloud, offer)
+        observed_at = min(offer.observed_at, moment) if offer.observed_at else moment
+        is_undated = undated and (offer.observed_at is None or offer.undated)
+        owned = cloud, country, continent, price_of(offer.price), source, observed_at, is_undated
+        yield _tidied(offer, *owned, *networks[machine])
 
 
 def _served(store: Store, cloud: str, moment: datetime) -> list[Offer]:
