@@ -7,6 +7,7 @@ No error repeats what is written under `secrets`, `envs` or `sweep`.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -14,7 +15,7 @@ import pydantic
 import yaml
 
 from catalog.errors import InputError, did_you_mean, warn
-from catalog.files import read_text
+from catalog.files import decode, read_bytes
 
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 32
@@ -25,6 +26,7 @@ ModelT = TypeVar("ModelT", bound="Model")
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # Under these keys, a slip of the hand can turn a secret into a key, a tag or an alias.
 _PRIVATE_KEYS = ("secrets", "envs", "sweep")
+_PLAIN_TEXT = re.compile(rb"[\t\n -_a-~]*")  # printable ASCII, with no Markdown fence
 _NULLS = ("", "~", "null", "Null", "NULL")
 # What YAML writers emit, such as `!!str`. Any other tag is text that lacks its quotes.
 _STANDARD_TAG = re.compile(
@@ -80,7 +82,7 @@ class Model(pydantic.BaseModel):
     def _check_keys(cls, data: Any, info: pydantic.ValidationInfo) -> Any:
         if not isinstance(data, dict):
             return data
-        accepted = cls.accepted_keys()
+        accepted = _accepted_keys(cls)
         values = {}
         for key, value in data.items():
             name = field_name(key)
@@ -104,6 +106,11 @@ class Model(pydantic.BaseModel):
             return f"unknown field.{hint}"
         fields = sorted(cls.model_fields.keys() - cls.internal_fields)
         return f"unknown field. The fields are {', '.join(fields)}."
+
+
+@cache
+def _accepted_keys(model: type[Model]) -> frozenset[str]:
+    return frozenset(model.accepted_keys())
 
 
 class FieldError(ValueError):
@@ -193,7 +200,10 @@ def _reworded(problem: Any) -> str:
 
 
 def read_yaml(path: Path) -> list[Document]:
-    return parse_yaml(read_text(path, MAX_BYTES), str(path))
+    data = read_bytes(path, MAX_BYTES)
+    # Loading the library that tells encodings apart takes longer than reading most files.
+    text = data.decode() if _PLAIN_TEXT.fullmatch(data) else decode(data, str(path), MAX_BYTES)
+    return parse_yaml(text, str(path))
 
 
 def parse_yaml(text: str, name: str) -> list[Document]:

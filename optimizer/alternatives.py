@@ -125,8 +125,8 @@ class Alternatives:
     @cached_property
     def billed_hours(self) -> list[float]:
         costing = self.costing
-        by_task = map(costing.billed_hours, costing.tasks, costing.candidates)
-        return [float(hours[pick]) for hours, pick in zip(by_task, self.solution.ids, strict=True)]
+        picks = self.solution.ids
+        return list(map(costing.billed_hours_on, costing.tasks, costing.candidates, picks))
 
     @cached_property
     def _senders(self) -> list[Sender]:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from catalog import Catalog, default_catalog
 from catalog.config import Config, Prices, load_config
 from catalog.errors import InputError, warn
+from catalog.gc_pause import collector_paused
 from catalog.quotas import Quotas
 from catalog.rates.book import RateBook
 from catalog.yaml_files import Document
@@ -182,6 +183,7 @@ def _finder(
     return Finder(inputs, job)
 
 
+@collector_paused()
 def _as_plan(costing: Costing, solution: Solution, finder: Finder) -> Plan:
     inputs = finder.inputs
     alternatives = Alternatives(costing, solution, finder)

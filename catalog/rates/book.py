@@ -1,7 +1,7 @@
 """Looking a rate up: the fetched one, else the fallback table's."""
 
 from collections.abc import Callable, Hashable, Mapping
-from datetime import UTC
+from datetime import UTC, datetime
 from functools import cache
 from itertools import product
 from typing import Any, TypeVar
@@ -86,11 +86,22 @@ class RateBook:
             condition=f"({one_of('kind', TRAFFIC_KINDS)}) = {is_traffic}",
         )
         found: dict[str, dict[RateKey, Tiers]] = {cloud: {} for cloud in self.snapshots}
+        tiers_of = cache(_tiers)  # thousands of rates have a few hundred between them
         for cloud, source, observed_at, is_by_size, ends, prices, *key in self._fetch(query):
-            steps = tuple(sorted(zip(ends, prices, strict=True)))
-            origin = Origin(source, observed_at.replace(tzinfo=UTC))
-            found[cloud][RateKey(*key)] = Tiers(steps, origin, is_by_size)
+            tiers = tiers_of(source, observed_at, is_by_size, tuple(ends), tuple(prices))
+            found[cloud][RateKey._make(key)] = tiers
         return found
+
+
+def _tiers(
+    source: str,
+    observed_at: datetime,
+    is_by_size: bool,
+    ends: tuple[float, ...],
+    prices: tuple[float, ...],
+) -> Tiers:
+    steps = tuple(sorted(zip(ends, prices, strict=True)))
+    return Tiers(steps, Origin(source, observed_at.replace(tzinfo=UTC)), is_by_size)
 
 
 @cache

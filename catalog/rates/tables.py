@@ -32,7 +32,6 @@ def machine_rates(cloud: str) -> list[Rate]:
     return listed + [rate for rate in of_disks if rate.key not in keys]
 
 
-@cache
 def traffic_rates(cloud: str, *, uncorrected: bool = False) -> list[Rate]:
     """The rows of egress.csv.
 

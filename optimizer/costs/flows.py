@@ -1,6 +1,6 @@
 """The data that a task receives and sends."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from catalog.errors import InputError, did_you_mean
@@ -35,6 +35,11 @@ class Flows(NamedTuple):
     def received_gb(self, nodes: int) -> float:
         inbound = (transfer for transfer in self.outside if transfer.inbound)
         return self.from_senders_gb + sum(transfer.gb_for(nodes) for transfer in inbound)
+
+    @property
+    def amounts(self) -> Hashable:
+        """All that it says but which tasks the senders are."""
+        return tuple(self.outside), bool(self.senders), *self[2:]
 
     @property
     def sent_gb(self) -> float:

@@ -1,7 +1,7 @@
 """A job's candidates as a Problem for the solvers, and a chosen candidate as a Placement."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from catalog.config import Prices
+from catalog.gc_pause import collector_paused
 from catalog.schema import HOURS_PER_MONTH
 from optimizer.candidate import Candidate, Supply
 from optimizer.candidates import Candidates
@@ -19,7 +20,7 @@ from optimizer.costs.network import Network
 from optimizer.costs.places import Place
 from optimizer.costs.transfer import OWN_RATE, transfer_hours
 from optimizer.finder import NO_LEEWAY, Finder, Leeway
-from optimizer.hours import hours_for
+from optimizer.hours import Lasting, hours_for
 from optimizer.job.jobs import Job, Task
 from optimizer.plans import Placement
 from optimizer.solvers.problem import (
@@ -43,6 +44,7 @@ def runs_in_sequence(tasks: list[Task]) -> bool:
 class Costing:
     """The cost model for one job. It keeps no hold on the catalog, so that a plan can pickle."""
 
+    @collector_paused()
     def __init__(self, job: Job, finder: Finder, leeway: Mapping[str, Leeway]) -> None:
         """`leeway` is by the name of a task, for those that have any."""
         inputs = finder.inputs
@@ -52,7 +54,7 @@ class Costing:
         self.tasks = job.in_order()
         self.position = {task.name: position for position, task in enumerate(self.tasks)}
         self.tariffs = inputs.tariffs
-        self._least_prices: dict[Candidates, Floats] = {}
+        self._least_prices: dict[Place, float] = {}
         self.flows = flows_of(self.tasks, counts_copies=self.counts_whole_bill)
         check_locations(self.flows, inputs.engine)
         self.candidates = [
@@ -63,13 +65,10 @@ class Costing:
             all_places.update(candidates.places.distinct)
         links_tasks = any(flows.receivers for flows in self.flows)
         self.network = Network(all_places, self.tariffs, links_tasks)
-        options = [
-            self.options(task, candidates, self.network)
-            for task, candidates in zip(self.tasks, self.candidates, strict=True)
-        ]
+        options, forfeits = self._options_and_forfeits()
         pool_sizes = _contested_pools(options, inputs.prices) if inputs.shared else {}
         self.problem = Problem(
-            options, self._edges(), self.network.kind_of, pool_sizes, forfeits=self._forfeits()
+            options, self._edges(), self.network.kind_of, pool_sizes, forfeits=forfeits
         )
         self.waits: list[Edge] = []  # beyond the job's own order
         self.is_queued_for_supplies = False
@@ -91,9 +90,18 @@ class Costing:
         self.waits += waits
         self.problem = self.problem.with_waits(waits)
 
-    def _forfeits(self) -> dict[int, Floats]:
-        found = map(self.forfeits, self.tasks, self.candidates)
-        return {task: forfeits for task, forfeits in enumerate(found) if forfeits is not None}
+    def _options_and_forfeits(self) -> tuple[list[Options], dict[int, Floats]]:
+        """Tasks that are costed alike, as a sweep's are, share their arrays."""
+        known: dict[Hashable, tuple[Options, Floats | None]] = {}
+        costed = []
+        for task, candidates, flows in zip(self.tasks, self.candidates, self.flows, strict=True):
+            key = candidates, Lasting.of(task.hours), task.spot, flows.amounts
+            if key not in known:
+                options = self.options(task, candidates, self.network)
+                known[key] = options, self.forfeits(task, candidates)
+            costed.append(known[key])
+        forfeits = {task: found for task, (_, found) in enumerate(costed) if found is not None}
+        return [options for options, _ in costed], forfeits
 
     def _edges(self) -> list[Edge]:
         edges = []
@@ -119,6 +127,11 @@ class Costing:
         daily = task.spot.interruptions_per_day
         hazard = candidates.hazard if daily is None else candidates.spot_nodes * daily / 24
         return expected_hours(hours, hazard, task.spot)
+
+    def billed_hours_on(self, task: Task, candidates: Candidates, position: int) -> float:
+        if task.spot is None and not isinstance(task.hours, dict):
+            return float(task.hours)
+        return float(self.billed_hours(task, candidates)[position])
 
     def options(self, task: Task, candidates: Candidates, network: Network) -> Options:
         """Each candidate's cost and time, with all but what hangs on where the other tasks are."""
@@ -153,13 +166,13 @@ class Costing:
         flows = self.flows[self.position[task.name]]
         if not flows.sent_gb or candidates.allowances is None:
             return None
-        if candidates not in self._least_prices:
-            distinct, which = candidates.places
-            prices = np.array([self.tariffs.least_price(where) for where in distinct])
-            self._least_prices[candidates] = prices[which]
+        distinct, which = candidates.places
+        for where in set(distinct) - self._least_prices.keys():
+            self._least_prices[where] = self.tariffs.least_price(where)
+        prices = np.array([self._least_prices[where] for where in distinct])
         gb_an_hour, hours_a_month = candidates.allowances
         earned = earned_gb(gb_an_hour, hours_a_month, self.billed_hours(task, candidates))
-        return self._share_of(earned, flows) * self._least_prices[candidates]
+        return self._share_of(earned, flows) * prices[which]
 
     def _share_of(self, earned: Floats, flows: Flows) -> Floats:
         """The places that get a task's output share what its machines earn equally."""

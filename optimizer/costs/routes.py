@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from functools import cache
 from itertools import compress
-from typing import NamedTuple
 
 from catalog.facts.registry import is_later_addition
 from catalog.rates import schema, tables
@@ -13,17 +12,9 @@ from catalog.rates.schema import RateKey
 from catalog.rates.tiers import Tiers, as_tiers, by_key
 from optimizer.costs.places import Place
 
-
-class _Route(NamedTuple):
-    """The two ends of a transfer. In a rule, an empty field matches anything."""
-
-    from_region: str
-    to_region: str
-    to_country: str
-    from_continent: str
-    to_continent: str
-
-
+# The two ends of a transfer: from which region, to which region, to which country, from which
+# continent and to which. In a rule, an empty field matches anything.
+_Route = tuple[str, str, str, str, str]
 _Shape = tuple[bool, ...]  # which of a route's fields a rule gives
 
 
@@ -39,17 +30,18 @@ class Routes:
         leaving: dict[str, set[Hashable]] = defaultdict(set)
         self.targets: set[str] = set()  # the regions that some rule leads to
         self.countries: set[str] = set()  # likewise
-        self.least_price = math.inf  # of any tier
+        all_steps = set()
         for key, tiers in rates.items():
             if key.kind != "egress" or key.name == schema.INTER_ZONE:
                 continue
-            route = _route_of(key)
-            shape = tuple(map(bool, route))
-            by_shape[key.name, shape][tuple(compress(route, shape))] = tiers
-            leaving[route.from_region].add((key.name, route[1:], tiers.steps))
-            self.targets.add(route.to_region)
-            self.countries.add(route.to_country)
-            self.least_price = min(self.least_price, *(price for _, price in tiers.steps))
+            route = from_region, to_region, to_country, *_ = _route_of(key)
+            by_shape[key.name, tuple(map(bool, route))][tuple(filter(None, route))] = tiers
+            leaving[from_region].add((key.name, *route[1:], tiers.steps))
+            self.targets.add(to_region)
+            self.countries.add(to_country)
+            all_steps.add(tiers.steps)
+        prices = (price for steps in all_steps for _, price in steps)
+        self.least_price = min(prices, default=math.inf)  # of any tier
         self._leaving = {region: frozenset(rules) for region, rules in leaving.items()}
         self._rules: dict[str, list[tuple[_Shape, dict[tuple[str, ...], Tiers]]]] = {}
         for scope, shape in sorted(by_shape, key=lambda key: _specificity(key[1]), reverse=True):
@@ -72,13 +64,8 @@ class Routes:
 
 
 def _route_of(key: RateKey) -> _Route:
-    return _Route(
-        from_region=(key.region or "").lower(),
-        to_region=(key.to_region or "").lower(),
-        to_country=key.to_country or "",
-        from_continent=key.continent or "",
-        to_continent=key.to_continent or "",
-    )
+    regions = (key.region or "").lower(), (key.to_region or "").lower()
+    return *regions, key.to_country or "", key.continent or "", key.to_continent or ""
 
 
 @cache
@@ -86,4 +73,6 @@ def table_routes(cloud: str, uncorrected: bool) -> Routes:
     if uncorrected and is_later_addition(cloud):
         return Routes({})
     rates = by_key(tables.traffic_rates(cloud, uncorrected=uncorrected))
-    return Routes({key: as_tiers(rows) for key, rows in rates.items()})
+    distinct: dict[Tiers, Tiers] = {}  # a row that names many regions gives each the same
+    tiers = (distinct.setdefault(one, one) for one in map(as_tiers, rates.values()))
+    return Routes(dict(zip(rates, tiers, strict=True)))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from catalog.errors import InputError, NewerFormatError, warn
+from catalog.gc_pause import collector_paused
 from catalog.yaml_files import Document, field_name, parse_yaml, read_yaml
 from optimizer.job.jobs import JOB_FORMAT_VERSION, Job
 from optimizer.job.resources import Resources
@@ -15,6 +16,7 @@ _JOB_KEYS = Job.accepted_keys() - {"name"}
 _PIPELINE_KEYS = {"name", "execution", "primary_tasks", "termination_delay", *_JOB_KEYS} - {"tasks"}
 
 
+@collector_paused()
 def load_job(source: str | os.PathLike[str] | Mapping[str, Any]) -> Job:
     """A job from a YAML or JSON file, or from a mapping of the same shape.
 
@@ -31,6 +33,7 @@ def job_of_fields(fields: Mapping[str, Any], name: str) -> Job:
     return _job([Document(name, dict(fields))], name)
 
 
+@collector_paused()
 def parse_job(text: str, name: str = "The job") -> Job:
     """A job from YAML or JSON text. Errors call the text by `name`."""
     return _job(parse_yaml(text, name), name)

@@ -13,7 +13,7 @@ from optimizer.costs.places import parse_location
 from optimizer.job import skypilot_fields
 from optimizer.job.durations import Hours, as_hours
 from optimizer.job.ordering import running_order
-from optimizer.job.resources import Listed, Lower, Nodes, Resources, checked_by, plain_alternatives
+from optimizer.job.resources import Listed, Lower, Nodes, Resources, checked_by
 from optimizer.job.secrets import holds_secret, looks_secret
 from optimizer.job.sweeps import MAX_NAME_LENGTH, expanded, value_lists
 
@@ -168,9 +168,7 @@ class Task(Model):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "Task":
-        alternatives = plain_alternatives(self.resources)
-        has_total = any(resources.searches_shapes for resources in alternatives)
-        if self.num_nodes is not None and has_total:
+        if self.num_nodes is not None and self.resources.may_search_shapes:
             raise FieldError(
                 "num_nodes", "a total leaves the node count to the planner. Use `max_nodes`."
             )

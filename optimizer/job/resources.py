@@ -285,6 +285,11 @@ class Resources(Model):
         return self.total_accelerators is not None or self.total_accelerator_memory is not None
 
     @property
+    def may_search_shapes(self) -> bool:
+        """Whether it or any of its entries does."""
+        return any(block.searches_shapes for block in (self, *self.entries))
+
+    @property
     def asks_for_devices(self) -> bool:
         return bool(self.accelerators or self.min_compute_capability or self.searches_shapes)
 
