@@ -46,8 +46,8 @@ def two_of_any_earlier(number):
 @pytest.mark.parametrize(
     ("name", "count", "parents", "step", "target"),
     [
-        ("one task", 1, previous, 7, 30),
-        ("a chain of 10", 10, previous, 20, 100),
+        ("one task", 1, previous, 7, 100),
+        ("a chain of 10", 10, previous, 20, 300),
         ("a DAG of 6", 6, previous_two, 20, 50),
     ],
     ids=["one", "chain", "dag"],

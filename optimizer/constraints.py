@@ -66,6 +66,7 @@ class Request(NamedTuple):
     fabrics_untold: tuple[str, ...] = ()  # the clouds whose drivers alone know of their fabrics
     closed: tuple[str, ...] = ()  # those that need a contract, of which there is no sign
     unlisted: tuple[str, ...] = ()  # the plug-ins' clouds for which only our own prices are held
+    counts_devices: bool = True  # false where no offer is known to say how many its cluster has
 
     @property
     def accelerator(self) -> AcceleratorRequest | None:
@@ -79,6 +80,12 @@ class Request(NamedTuple):
     @property
     def needs_accelerator(self) -> bool:
         return self.resources.asks_for_devices or bool(self.timed)
+
+    @property
+    def named_clouds(self) -> list[str]:
+        """The only clouds that `infra` allows. There are none if it allows any."""
+        named = dict.fromkeys(split_infra(text)[0] for text in self.resources.infra or ())
+        return list(filter(None, named)) if all(named) else []
 
     def nodes(self, offer: Offer) -> int:
         wanted = self.resources
@@ -206,16 +213,17 @@ class Request(NamedTuple):
             yield _fixed("one TPU slice", f"{nodes} = 1 OR NOT starts_with(instance_type, 'tpu-')")
         devices = "coalesce(devices_free, devices_total)"
         has_devices = f"({nodes} * accelerator_count > {devices} + 1e-9) IS NOT true"
+        if not self.counts_devices:
+            has_devices = "true"
         if self.num_nodes > 1 or self.resources.searches_shapes:
             if self.resources.network_tier == "best" and not self.is_first_rules:
                 untold = one_of("cloud", self.fabrics_untold)
                 has_fabric = f"{nodes} = 1 OR fabric IS NOT NULL OR {untold}"
                 yield _removable("network_tier", ["best"], has_fabric)
-            single_machines = clouds_where(lambda facts: facts.lists_single_machines)
-            yield _fixed(
-                "enough machines of one kind",
-                f"({nodes} = 1 OR NOT {one_of('cloud', single_machines)}) AND {has_devices}",
-            )
+            is_single = one_of("cloud", clouds_where(lambda facts: facts.lists_single_machines))
+            needs_one = f"{nodes} = 1" if self.resources.searches_shapes else "false"
+            clause = f"({needs_one} OR NOT {is_single}) AND {has_devices}"
+            yield _fixed("enough machines of one kind", clause)
         elif not self.is_first_rules:
             yield _fixed("enough free devices", has_devices)
 

@@ -1,7 +1,7 @@
 """Requests that differ only in `cpus` and `memory`, and so share the work of finding offers."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 
 from catalog.query.request_syntax import WantedSize
@@ -18,15 +18,20 @@ from optimizer.shortlist import billed_apart_sql
 _MOST_SIZES_IN_SQL = 8  # more would rule out few rows between them
 _SIZES_MADE_AT_ONCE = 50  # each is some hundreds of rows, which are wide while they are priced
 
+# By their SQL. Families that differ only in what no query asks about, such as `ports`, share them.
+Tables = dict[Hashable, OfferTable]
+
 
 class Family:
     """The offers for all of some sizes of one request that uses no device."""
 
-    def __init__(self, families: "Families", pricer: Pricer, sizes: Sequence[WantedSize]) -> None:
+    def __init__(
+        self, pricer: Pricer, sizes: Iterable[WantedSize], exemplars: Exemplars, tables: Tables
+    ) -> None:
         self.pricer = pricer
-        self._families = families
+        self._tables = tables
         self._sizes = list(sizes)
-        self._outcomes = Outcomes(pricer, families.exemplars)
+        self._outcomes = Outcomes(pricer, exemplars)
         self._made: dict[tuple[int, bool], PricedTable | None] = {}
 
     def tables(self, wanted: Resources, workable: bool) -> Iterator[tuple[PricedTable, int]]:
@@ -63,7 +68,10 @@ class Family:
         request = self.pricer.request
         query = f"SELECT * FROM ({source}) WHERE {all_of(self.pricer.conditions(request))}"
         billed_apart = billed_apart_sql(request.clouds, request.resources.disk_tier)
-        return PricedTable(self._families.table(query, billed_apart), self._outcomes)
+        key = (query, *billed_apart)
+        if key not in self._tables:
+            self._tables[key] = OfferTable(self.pricer.inputs.engine, query, billed_apart)
+        return PricedTable(self._tables[key], self._outcomes)
 
 
 class Families:
@@ -75,7 +83,7 @@ class Families:
         self.exemplars = Exemplars()
         self._pricers: dict[Hashable, Pricer] = {}
         self._families: dict[Hashable, Family] = {}
-        self._tables: dict[Hashable, OfferTable] = {}
+        self._tables: Tables = {}
 
     def pricer(self, request: Request, preference: int, lasting: Lasting) -> Pricer:
         resources = _without_size(request.resources)
@@ -89,7 +97,8 @@ class Families:
         size, sizes = size_of(wanted), self._sizes[pricer.request.resources.signature()]
         key = pricer, None if size in sizes else size
         if key not in self._families:
-            self._families[key] = Family(self, pricer, list(sizes) if size in sizes else [size])
+            members = sizes if size in sizes else [size]
+            self._families[key] = Family(pricer, members, self.exemplars, self._tables)
         return self._families[key]
 
     @cached_property
@@ -99,13 +108,6 @@ class Families:
         for wanted in self._expected:
             sizes[_without_size(wanted).signature()][size_of(wanted)] = None
         return sizes
-
-    def table(self, query: str, billed_apart: list[str]) -> OfferTable:
-        """Families that differ only in what no query asks about, such as `ports`, share these."""
-        key = (query, *billed_apart)
-        if key not in self._tables:
-            self._tables[key] = OfferTable(self.inputs.engine, query, billed_apart)
-        return self._tables[key]
 
 
 def size_of(wanted: Resources) -> WantedSize:

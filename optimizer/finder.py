@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property, partial
@@ -129,17 +130,11 @@ class Finder:
         request = (_signature(task), task.num_nodes, _timed(task), terms)
         key = (request, purpose)
 
-        def searches(lasting: Lasting) -> Searches:
-            if (request, lasting) not in self._searches_made:
-                peers = None if lasting == ANY_LENGTH else searches(ANY_LENGTH)
-                self._searches_made[request, lasting] = self._open_searches(task, lasting, peers)
-            return self._searches_made[request, lasting]
-
         def found(lasting: Lasting) -> Candidates:
             with self._lock:
                 if (key, lasting) not in kept:
                     with collector_paused():
-                        kept[key, lasting] = find(searches(lasting))
+                        kept[key, lasting] = find(self._searches_for(task, request, lasting))
                 return kept[key, lasting]
 
         circumstances, usual = self.inputs.circumstances, found(ANY_LENGTH)
@@ -148,6 +143,12 @@ class Finder:
         if is_too_soon or hours > usual.least_longest_hours:
             return found(Lasting.of(task.hours))
         return usual
+
+    def _searches_for(self, task: Task, request: Hashable, lasting: Lasting) -> Searches:
+        if (request, lasting) not in self._searches_made:
+            peers = None if lasting == ANY_LENGTH else self._searches_for(task, request, ANY_LENGTH)
+            self._searches_made[request, lasting] = self._open_searches(task, lasting, peers)
+        return self._searches_made[request, lasting]
 
     def _open_searches(self, task: Task, lasting: Lasting, peers: Searches | None) -> Searches:
         """The searches that leave out the closed clouds, unless nothing else fits the task."""
@@ -171,8 +172,10 @@ class Finder:
         ]
         # All go by the same peers, so that a candidate has one standing for any purpose.
         for group, its_peers in zip(made, peers or made, strict=True):
+            # A cycle would keep the tables of offers alive after their plan is gone.
+            proxies = [weakref.proxy(peer) for peer in its_peers]
             for search in group:
-                search.peers = its_peers
+                search.peers = proxies
         return made
 
     @cached_property
@@ -208,7 +211,19 @@ class Finder:
             untold,
             closed,
             self._not_a_plugins_own,
+            self._counts_devices,
         )
+
+    @cached_property
+    def _counts_devices(self) -> bool:
+        """Unless some offer does, all node counts make the same conditions, which are indexed."""
+        engine = self.inputs.engine
+
+        def is_any_counted() -> bool:
+            is_counted = "coalesce(devices_free, devices_total) NOTNULL"
+            return bool(engine.rows(f"SELECT 1 FROM {engine.scan()} WHERE {is_counted} LIMIT 1"))
+
+        return engine.kept("counts devices", is_any_counted) is not False
 
     @cached_property
     def _clouds_with_facts(self) -> tuple[str, ...]:
@@ -220,10 +235,13 @@ class Finder:
     @cached_property
     def _not_a_plugins_own(self) -> tuple[str, ...]:
         """The starter's clouds whose name a plug-in has taken. It never listed those offers."""
-        snapshots = self.inputs.engine.snapshots.items()
-        return tuple(
-            cloud for cloud, held in snapshots if held.is_starter and registry.is_plugin(cloud)
-        )
+        engine = self.inputs.engine
+
+        def of_starter() -> list[str]:
+            return [cloud for cloud, held in engine.snapshots.items() if held.is_starter]
+
+        clouds = engine.kept("the starter's clouds", of_starter, at_once=True) or []
+        return tuple(filter(registry.is_plugin, clouds))
 
     @cached_property
     def _fabrics_untold(self) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Putting one request's offers through the rule of eligibility and the stored quotas."""
 
 from datetime import timedelta
+from operator import attrgetter
 from typing import Any
 
 from catalog.facts import eligibility
@@ -15,6 +16,11 @@ from optimizer.constraints import Request
 from optimizer.hours import ANY_LENGTH, Lasting
 from optimizer.needs import needs_of
 from optimizer.zones import names_zones, needs_zone
+
+_machine_of = attrgetter(
+    *("cloud", "instance_type", "offer_id", "market", "provider_data"),
+    *("accelerator", "accelerator_count", "arch", "fabric", "local_disk_gb"),
+)
 
 
 class Judge:
@@ -48,12 +54,8 @@ class Judge:
 
     def obstacle(self, offer: Offer, nodes: int) -> Obstacle | None:
         is_regional = self.goes_by_region(offer.cloud)
-        kind = (
-            *(offer.cloud, offer.instance_type, offer.offer_id, offer.market, offer.provider_data),
-            *(offer.accelerator, offer.accelerator_count, offer.arch, offer.fabric),
-            *(offer.local_disk_gb, offer.region if is_regional else offer.region is None),
-            *(offer.zone is None, nodes),
-        )
+        region = offer.region if is_regional else offer.region is None
+        kind = _machine_of(offer), region, offer.zone is None, nodes
         if kind not in self._on_kind:
             self._on_kind[kind] = self._judged(offer, nodes)
         return self._on_kind[kind]

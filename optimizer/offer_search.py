@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from catalog.query.search import TIE_BREAK
-from catalog.query.sql_text import all_of, one_of
+from catalog.query.sql_text import one_of
 from catalog.schema import Offer
 from optimizer.candidates import Candidates
 from optimizer.constraints import Request
@@ -12,6 +11,7 @@ from optimizer.families import Families
 from optimizer.hosts import WorkableHost, prefers_workable
 from optimizer.hours import Lasting
 from optimizer.job.resources import split_infra
+from optimizer.offer_index import offers_where
 from optimizer.offer_table import Rows
 from optimizer.priced_table import Hosts, PricedTable
 from optimizer.shortlist import shortlist
@@ -28,7 +28,7 @@ class OfferSearch:
         self.request = request
         self.pricer = families.pricer(request, preference, lasting)
         self.judge = self.pricer.judge
-        self.peers: Sequence[OfferSearch] = [self]  # the task's alternatives of equal preference
+        self.peers: Sequence[OfferSearch] = ()  # the task's alternatives of equal preference
         self._kept: dict[tuple[Hosts, bool, bool], Candidates] = {}
         self._families = families
         self._infra = [split_infra(text) for text in request.resources.infra or ()]
@@ -110,10 +110,11 @@ class OfferSearch:
         """The list price says nothing on a cloud where the user has prices of their own, so that
         is never pruned."""
         pricer, tier = self.pricer, self.request.resources.disk_tier
-        where = all_of([*pricer.conditions(self.request), *self._host_conditions(hosts)])
+        conditions = [*pricer.conditions(self.request), *self._host_conditions(hosts)]
+        engine, indexed = pricer.inputs.engine, self.request.needs_accelerator
         found = []
         for source in self._sources(workable):
-            offers = pricer.inputs.engine.offers(source, f"WHERE {where} ORDER BY {TIE_BREAK}")
+            offers = offers_where(engine, source, conditions, indexed)
             if self._names_a_zone:
                 offers = pinned_to_zones(offers, self._infra)
             elif prune:

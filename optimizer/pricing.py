@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from catalog.config import Prices
 from catalog.facts.billing import terms_of
@@ -22,8 +22,10 @@ from optimizer.constraints import Request
 from optimizer.costs.charges import Biller, Billing, FirstBiller
 from optimizer.costs.transfer import Tariffs
 from optimizer.hours import Lasting
-from optimizer.job.resources import Resources, split_infra
+from optimizer.job.resources import Resources
 from optimizer.judge import Judge
+
+_MOST_WAYS_OF_BILLING = 16
 
 
 class Inputs(NamedTuple):
@@ -46,22 +48,21 @@ class Pricer:
         self.inputs, self.request, self.preference = inputs, request, preference
         self.judge = Judge(request, inputs.circumstances, lasting)
         self.repriced = inputs.prices.clouds
-        self._billings: dict[Hashable, Billing] = {}
+        self._billings = _kept_billings(inputs, request.resources)
+        self._searches_shapes = request.resources.searches_shapes
         self._disk_gb = request.resources.disk_gb
 
     @cached_property
     def clouds_ruled_out(self) -> list[str]:
         judge = self.judge
-        clouds = self.inputs.engine.snapshots
+        held = self.inputs.engine.snapshots
+        clouds = [cloud for cloud in self.request.named_clouds or held if cloud in held]
         return [cloud for cloud in clouds if judge.rules_out(judge.cloud_obstacle(cloud))]
 
     def stored_offers(self) -> str:
         """SQL to put after FROM."""
-        request = self.request
-        infra = map(split_infra, request.resources.infra or ())
-        named = [cloud for cloud, _, _ in infra]
-        clouds = list(filter(None, named)) if all(named) else None
-        return self.inputs.engine.source(accelerated=request.needs_accelerator, clouds=clouds)
+        accelerated, clouds = self.request.needs_accelerator, self.request.named_clouds
+        return self.inputs.engine.source(accelerated=accelerated, clouds=clouds)
 
     def makes_sizes_for(self, wanted: Resources) -> bool:
         states_a_size = bool(wanted.cpus or wanted.memory or wanted.instance_type)
@@ -90,7 +91,7 @@ class Pricer:
         """Whether it stands lower than others of its cloud and region may."""
         if self.inputs.circumstances.is_first_rules:
             return False
-        nodes = self.request.nodes(offer)
+        nodes = self.request.nodes(offer) if self._searches_shapes else self.request.num_nodes
         obstacle = self.judge.obstacle(offer, nodes)
         if obstacle and obstacle != self.judge.cloud_obstacle(offer.cloud):
             return True
@@ -121,9 +122,10 @@ class Pricer:
         if offer.offer_id:
             return self._new_billing(offer)
         key = offer.cloud, offer.region, offer.instance_type, offer.market
-        if key not in self._billings:
-            self._billings[key] = self._new_billing(offer)
-        return self._billings[key]
+        billing = self._billings.get(key)
+        if billing is None:
+            billing = self._billings[key] = self._new_billing(offer)
+        return billing
 
     def _new_billing(self, offer: Offer) -> Billing:
         has_ports = bool(self.request.resources.ports)
@@ -138,12 +140,11 @@ class Pricer:
     ) -> Iterator[Candidate]:
         request, judge = self.request, self.judge
         cap = wanted.max_hourly_cost or math.inf
-        searches_shapes = wanted.searches_shapes
         usual = Standing(False, self.preference, not workable)
         is_first_rules = self.inputs.circumstances.is_first_rules
         last_resort = usual if is_first_rules else usual._replace(is_last_resort=True)
         for offer in offers:
-            nodes = request.nodes(offer) if searches_shapes else request.num_nodes
+            nodes = request.nodes(offer) if self._searches_shapes else request.num_nodes
             obstacle = judge.obstacle(offer, nodes)
             if obstacle and judge.rules_out(obstacle):
                 continue
@@ -177,3 +178,19 @@ class Pricer:
                 for count in range(1 if self.inputs.shared else most, most + 1):
                     if payable or count == candidate.nodes:
                         yield candidate._replace(pool=pool, prepaid_nodes=count)
+
+
+def _kept_billings(inputs: Inputs, wanted: Resources) -> dict[Hashable, Billing]:
+    """Offers' billings stay with the engine, by all that they depend on beside the offer."""
+    circumstances = inputs.circumstances
+    if not circumstances.counts_whole_bill:
+        return {}
+    of_request = wanted.disk_size, wanted.disk_tier, repr(wanted.image_id), bool(wanted.ports)
+    key = (inputs.book, inputs.tariffs.own_rates, *circumstances.billing.items(), of_request)
+    kept = cast(
+        "dict[Hashable, dict[Hashable, Billing]]",
+        inputs.engine.kept("billings", dict, at_once=True),
+    )
+    if len(kept) >= _MOST_WAYS_OF_BILLING:
+        kept.clear()
+    return kept.setdefault(key, {})

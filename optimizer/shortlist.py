@@ -79,7 +79,7 @@ class TableShortlist:
         """For every step, whether it is among the first of its kind, counting only those given."""
         is_given = np.zeros(len(self._first_step), np.bool_)
         is_given[steps] = True
-        before = np.cumsum(is_given) - is_given
+        before: Rows = np.cumsum(is_given) - is_given
         is_early: Mask = before - before[self._first_step] < _PRICES_KEPT
         return is_early
 

@@ -85,13 +85,19 @@ class Swaps:
 
 def _least(keys: list[NDArray[Any]], positions: Indices, count: int) -> Indices:
     """Some of the positions, in their order, that include the first `count` by the keys."""
+    *ranks, costs = keys
     sure = []
-    for key in keys:
-        if len(positions) <= count:
-            break
-        values = key[positions]
-        last = np.partition(values, count - 1)[count - 1]
-        sure.append(positions[values < last])
-        count -= len(sure[-1])
-        positions = positions[values == last]
+    for key in ranks:
+        # These have few distinct values, on which a partition is slow.
+        while len(positions) > count:
+            values = key[positions]
+            is_least = values == values.min()
+            if np.count_nonzero(is_least) >= count:
+                positions = positions[is_least]
+                break
+            sure.append(positions[is_least])
+            positions, count = positions[~is_least], count - len(sure[-1])
+    if len(positions) > count:
+        values = costs[positions]
+        positions = positions[values <= np.partition(values, count - 1)[count - 1]]
     return np.sort(np.concatenate([*sure, positions]))

@@ -12,9 +12,9 @@ _FIELDS = ("region", "zone", "instance_type", "family", "accelerator")
 
 def idle_rules(engine: Engine, prices: Prices) -> Iterator[str]:
     """A warning for each name in a rule that no offer has."""
-    known = known_clouds(engine) if prices != Prices.model_construct() else set()
-    for section in Prices.model_fields:
-        for rule in getattr(prices, section):
+    known = known_clouds(engine) if any(rules for _, rules in prices) else set()
+    for section, rules in prices:
+        for rule in rules:
             start = f"a rule under prices.{section} has no effect: no offer has the"
             if rule.cloud not in known and (hint := did_you_mean(rule.cloud, known, 1)):
                 yield f"{start} cloud {rule.cloud!r}.{hint}"
