@@ -167,6 +167,8 @@ def main() -> None:
     atexit.register(gc.freeze)
     # NumPy starts a thread on each core, which would spin for a tenth of a second with no work.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    # Pydantic would read a file of every installed package, for plug-ins that are not ours.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")

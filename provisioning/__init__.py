@@ -25,17 +25,9 @@ from provisioning.errors import (
     ResultsNotSavedError,
     WrongAccountError,
 )
-from provisioning.operations.autostop import EndRules, autostop
-from provisioning.operations.buckets import buckets, delete_bucket
-from provisioning.operations.jobs import cancel, download, logs
-from provisioning.operations.jobs import exec as exec
-from provisioning.operations.jobs import queue as queue
 from provisioning.operations.launch import launch
-from provisioning.operations.orphan_search import orphans
-from provisioning.operations.quota import QuotaReport, quota
 from provisioning.operations.run_results import Decision, EndState, RunResult
 from provisioning.operations.status import events, status
-from provisioning.operations.stop_start_down import down, start, stop
 from provisioning.remote.fetch import Fetched
 from provisioning.remote.jobs import JobState, QueuedJob
 from provisioning.state.cluster import Cluster, Status
@@ -43,6 +35,13 @@ from provisioning.state.cost import Spend, cost
 from provisioning.storage.made import MadeBucket
 
 if TYPE_CHECKING:
+    from provisioning.operations.autostop import EndRules, autostop
+    from provisioning.operations.buckets import buckets, delete_bucket
+    from provisioning.operations.jobs import cancel, download, logs
+    from provisioning.operations.jobs import exec as exec
+    from provisioning.operations.jobs import queue as queue
+    from provisioning.operations.orphan_search import orphans
+    from provisioning.operations.quota import QuotaReport, quota
     from provisioning.operations.run import (
         resume_all,
         resume_detached,
@@ -52,12 +51,19 @@ if TYPE_CHECKING:
     )
     from provisioning.operations.run_control import cancel_run, run_logs
     from provisioning.operations.run_listing import RunSummary, runs
+    from provisioning.operations.stop_start_down import down, start, stop
 
-# Whole runs need many modules that the work on one cluster does not, so they load on first use.
+# A command needs only one or two of these operations, so each loads on first use.
 _LOADED_LATE = {
+    "autostop": ("EndRules", "autostop"),
+    "buckets": ("buckets", "delete_bucket"),
+    "jobs": ("cancel", "download", "exec", "logs", "queue"),
+    "orphan_search": ("orphans",),
+    "quota": ("QuotaReport", "quota"),
     "run": ("resume_all", "resume_detached", "resume_run", "run", "run_detached"),
     "run_control": ("cancel_run", "run_logs"),
     "run_listing": ("RunSummary", "runs"),
+    "stop_start_down": ("down", "start", "stop"),
 }
 
 # Public too. In `__all__`, they would hide Python's own from a program that imports `*`.
@@ -120,4 +126,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, *_NOT_FOR_STAR_IMPORTS})
