@@ -11,16 +11,13 @@ _spec = find_spec("catalog")
 if _spec and _spec.origin and Path(_spec.origin).parent != Path(__file__).parents[1] / "catalog":
     raise ImportError(f"{_spec.origin} hides Offerbook's package `catalog`. Rename or move it.")
 
-from optimizer.importing import without_collecting
-
-with without_collecting():
-    from optimizer.blocklist import Block
-    from optimizer.constraints import NoPlanError
-    from optimizer.job.job_files import load_job, parse_job
-    from optimizer.job.jobs import Job, Task
-    from optimizer.job.resources import Resources
-    from optimizer.planner import frontier, plan
-    from optimizer.plans import Cost, Item, Placement, Plan, RunnerUp, TaskPlan
+from optimizer.blocklist import Block
+from optimizer.constraints import NoPlanError
+from optimizer.job.job_files import load_job, parse_job
+from optimizer.job.jobs import Job, Task
+from optimizer.job.resources import Resources
+from optimizer.planner import frontier, plan
+from optimizer.plans import Cost, Item, Placement, Plan, RunnerUp, TaskPlan
 
 if TYPE_CHECKING:
     from optimizer.saved_plans import load_plan, plan_to_dict, reproduce, save_plan
