@@ -186,7 +186,8 @@ def _limits_error(job: Job, attempt: Attempt) -> NoPlanError:
     if job.budget is not None and cheapest.cost > job.budget:
         changes["budget"] = cents_up(cheapest.cost)
     problem += _why_not_at_once(job, attempt.costing, "budget" in changes)
-    if not cheapest.optimal:
+    figure = cheapest if "budget" in changes else solver.fastest()
+    if figure and not figure.optimal:
         problem += " The solver ran out of time, so a better one may exist."
     told = " and ".join(f"`{name}: {value}`" for name, value in changes.items())
     constraint = next(iter(changes), None)

@@ -54,14 +54,10 @@ def bound_cost(problem: Problem, stop: Stop) -> Bounded:
         found, bound = messages.sweep()
         bound_rose = bound - lower > _LEAST_PROGRESS * (best.cost - bound)
         idle = 0 if found.cost < best.cost or bound_rose else idle + 1
-        best, lower = _cheaper(best, found), bound
+        best, lower = found if found.cost < best.cost else best, bound
         if best.cost <= slack(lower) or idle >= _IDLE_SWEEPS or stop.is_due():
             break
     return Bounded(best, float(lower), messages)
-
-
-def _cheaper(first: Solution, second: Solution) -> Solution:
-    return second if second.cost < first.cost else first
 
 
 class _Messages:

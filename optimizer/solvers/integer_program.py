@@ -17,9 +17,12 @@ from optimizer.solvers.problem import NO_SUPPLY, Choice, Edge, Problem, Solution
 
 def count_variables(problem: Problem) -> int:
     """About how many the program has, which decides its time and memory."""
-    kinds = [len(np.unique(problem.kind_of[options.place])) for options in problem.options]
-    moves = sum(kinds[edge.source] * kinds[edge.target] for edge in problem.data_edges)
-    return moves + sum(len(options.ids) for options in problem.options)
+    places = [np.unique(options.place) for options in problem.options]
+    kinds = [len(np.unique(problem.kind_of[of_task])) for of_task in places]
+    ends = [(edge.source, edge.target) for edge in problem.data_edges]
+    moves = sum(kinds[source] * kinds[target] for source, target in ends)
+    stays = sum(min(len(places[source]), len(places[target])) for source, target in ends)
+    return moves + stays + sum(len(options.ids) for options in problem.options)
 
 
 class _Formulation(Model):

@@ -79,16 +79,6 @@ class Stock:
         )
 
 
-def fits(problem: Problem, solution: Solution) -> bool:
-    """True only if no supply is overdrawn. Rarely, it is false though none is."""
-    stock = Stock(problem.supply_sizes)
-    for task, pick in enumerate(solution.ids):
-        supply, amount = (column[pick] for column in problem.draws[task])
-        if not stock.try_to_draw(int(supply), amount, task, problem.earlier[task]):
-            return False
-    return True
-
-
 def first_come(problem: Problem, *, fastest: bool = False) -> Solution | None:
     """Give each task in turn the best option that is left. None if that leaves one with none."""
     stock = Stock(problem.supply_sizes)

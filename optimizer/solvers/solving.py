@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -85,7 +85,8 @@ class Solver:
     ) -> Solution | None:
         """The cheapest placement that meets the deadline. `known` is any one that meets it."""
         if known:
-            return self._search(deadline, known, self._stop)
+            other = self._search(deadline, known, self._stop) or known
+            return other if other.cost <= slack(known.cost) else known.above(other.lower)
         if deadline not in self._cheapest_by_deadline:
             found = self._until_placed(partial(self._search, deadline, None))
             self._cheapest_by_deadline[deadline] = found
@@ -123,7 +124,9 @@ class Solver:
                 return known.above(lower)
         problem = efficient_options(problem)
         if self._is_large(problem) and (cover := sweep_cover(problem, deadline is not None)):
-            known = cheaper(known, first_placement(problem, deadline))
+            known = known or self._any_in_time(problem, deadline)
+            if known is None and self._is_out_of_reach(problem, deadline):
+                return None
             found = solve_sweep(problem, cover, deadline, known, stop)
             return found and found.above(max(lower, found.lower))
         return self._search_any_graph(undominated_places(problem), deadline, known, lower, stop)
@@ -137,25 +140,41 @@ class Solver:
         stop: Stop,
     ) -> Solution | None:
         bounded = bound_cost(problem, stop)
+        if not self._is_allowed(bounded.best, deadline):
+            start = known or self._any_in_time(problem, deadline)
+        elif bounded.is_proven:
+            return bounded.best
+        else:
+            start = bounded.best if self._keeps_first_ties else cheaper(bounded.best, known)
+        if start is None and self._is_out_of_reach(problem, deadline):
+            return None
         lower = max(lower, bounded.lower)
-        if self._is_allowed(bounded.best, deadline):
-            if bounded.is_proven:
-                return bounded.best
-            known = cheaper(bounded.best, known) if problem.supply_sizes else bounded.best
-        if self._is_large(bounded.within_cost(problem, known.cost) if known else problem):
-            return _search_large(problem, bounded, deadline, known, lower, stop)
-        if known is None and deadline is not None and not problem.pool_sizes:
-            known = self.fastest()
-            if known is None or (known.optimal and known.hours > slack(deadline)):
-                return None
-            known = known if known.hours <= slack(deadline) else None
-        if known:
-            problem = bounded.within_cost(problem, known.cost)
-        # This guess only serves if time runs out. To prune by it would settle ties differently.
-        known = known or first_placement(problem, deadline)
+        pruned = bounded.within_cost(problem, start.cost) if start else problem
+        if self._is_large(pruned):
+            return _search_large(problem, bounded, deadline, start, lower, stop)
         return solve_integer_program(
-            problem, "cost", stop=stop, deadline=deadline, known=known, lower=lower
+            pruned, "cost", stop=stop, deadline=deadline, known=start, lower=lower
         )
+
+    def _any_in_time(self, problem: Problem, deadline: float | None) -> Solution | None:
+        """A guess, or else the fastest placement if that meets the deadline."""
+        if not self._keeps_first_ties and (guess := first_placement(problem, deadline)):
+            return guess
+        if deadline is None or (self._keeps_first_ties and problem.pool_sizes):
+            return None
+        fastest = self._fastest_of_all
+        return fastest if fastest and fastest.hours <= slack(deadline) else None
+
+    def _is_out_of_reach(self, problem: Problem, deadline: float | None) -> bool:
+        """Whether it is proven that no placement is so fast, which is far quicker than a search."""
+        if deadline is None or (self._keeps_first_ties and problem.pool_sizes):
+            return False
+        fastest = self._fastest_of_all
+        return fastest is None or fastest.hours * (1 - fastest.gap) > slack(deadline)
+
+    @cached_property
+    def _fastest_of_all(self) -> Solution | None:
+        return self._fastest(None)
 
     def _is_large(self, problem: Problem) -> bool:
         return not self._keeps_first_ties and count_variables(problem) > SMALL_PROGRAM
@@ -166,15 +185,21 @@ class Solver:
 
     def _overdraws_nothing(self, solution: Solution) -> bool:
         """Whether it is known to take no more of a pool or a supply than there is."""
-        if self.problem.pool_sizes:
+        problem = self.problem
+        if self._keeps_first_ties and problem.pool_sizes:
             return False
-        return not self.problem.supply_sizes or sharing.fits(self.problem, solution)
+        return not problem.scarce_sizes or sharing.Stock.serves_all(problem, solution.ids)
 
     def fastest(self, budget: float | None = None) -> Solution | None:
         """One of the fastest placements within the budget, though not always the cheapest."""
+        return self._fastest_of_all if budget is None else self._fastest(budget)
+
+    def _fastest(self, budget: float | None) -> Solution | None:
         problem = undominated_places(efficient_options(self.problem))
         lower = problem.total_hours(problem.least_hours(), None)
         guesses = list(filter(self._overdraws_nothing, _fast_guesses(problem)))
+        if not (guesses or self._keeps_first_ties) and (guess := fast_placement(problem)):
+            guesses.append(guess)
         if budget is not None:
             cheapest = self._within_budget(None, budget)
             if cheapest is None:
@@ -187,7 +212,6 @@ class Solver:
         if known:
             problem = within_deadline(problem, known.hours) or problem
         if budget is None:
-            known = known or fast_placement(problem)
             problem = _pruned_for_time_alone(problem)
         elif known and self._is_large(problem):
             return self._fastest_by_halving(budget, known, lower)
@@ -248,7 +272,6 @@ def _search_large(
     stop: Stop,
 ) -> Solution | None:
     """Find a bound and a good placement first, as HiGHS may find neither in so large a program."""
-    known = known or first_placement(problem, deadline)
     priced = price_limits(problem, bounded, deadline, stop.after_share(_SHARE_OF_A_STEP))
     start = good_placement(problem, deadline, priced, stop.after_share(_SHARE_OF_A_STEP))
     lower = max(lower, priced.lower)

@@ -144,14 +144,15 @@ def test_no_floor_is_above_a_placement_with_its_option(all_are_large, seed):
             assert max(lower, *of_options) <= cost + 1e-6
 
 
-class StopAfter(Stop):
-    """Is due once it has been asked so many times, so that a test can stop a search anywhere."""
+def stop_after(times):
+    """A stop that is due once it has been asked so often, to end a search at any point."""
+    asked = itertools.count(1)
 
-    asked = 0
+    class CountingStop(Stop):
+        def is_due(self, best=None):
+            return next(asked) > times
 
-    def is_due(self, best=None):
-        self.asked += 1
-        return self.asked > self.times
+    return CountingStop(soon().at)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -162,10 +163,8 @@ def test_a_sweep_stopped_at_any_point_has_an_honest_gap(all_are_large, seed):
     least = min((cost for cost, hours in outcomes if hours <= deadline), default=None)
     cover, known = sweep_cover(problem, is_timed=True), first_placement(problem, deadline)
     for times in range(0, 40, 5):
-        stop = StopAfter(soon().at)
-        stop.times = times
         try:
-            found = sweep_solver.solve_sweep(problem, cover, deadline, known, stop)
+            found = sweep_solver.solve_sweep(problem, cover, deadline, known, stop_after(times))
         except OutOfTimeError:
             assert known is None
             continue
@@ -181,11 +180,65 @@ def test_a_sweep_stopped_at_any_point_has_an_honest_gap(all_are_large, seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_guess_is_within_the_limits(seed):
     problem = small_sweep(seed)
-    deadline, _ = some_limits(every_outcome(problem), seed)
-    if guess := first_placement(problem, deadline):
-        assert guess.hours <= deadline
-    for found in filter(None, (guess, fast_placement(problem))):
+    deadline = max((hours for _, hours in every_outcome(problem)), default=9)
+    guesses = [first_placement(problem, deadline), fast_placement(problem)]
+    assert all(guesses) or problem.scarce_sizes
+    for found in filter(None, guesses):
         assert outcome(problem, found.ids) == (found.cost, found.hours)
+        assert found.hours <= deadline
+
+
+@pytest.mark.parametrize("keeps_first_ties", [False, True])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_fastest_in_a_hurry_keeps_to_the_budget(seed, keeps_first_ties):
+    problem = random_problem(seed, tasks=12, places=5)
+    options = [each._replace(hours=np.ones_like(each.hours)) for each in problem.options]
+    edges = [edge._replace(hours=0) for edge in problem.edges]
+    problem = replace(problem, options=options, edges=edges)  # all placements are equally fast
+    budget = Solver(problem, 60).cheapest().cost
+    hurried = Solver(problem, 0, overtime=60, keeps_first_ties=keeps_first_ties)
+    assert hurried.best("time", None, budget).cost <= budget
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_halving_that_is_cut_short_has_an_honest_gap(all_are_large, seed):
+    problem = small_sweep(seed)
+    outcomes = every_outcome(problem)
+    budget = min(outcomes, default=(0,))[0] + 4
+    for times in range(0, 30, 6) if outcomes else ():
+        solver = Solver(problem, 60)
+        solver.cheapest(), solver.fastest()  # kept, so that the stop falls in the halving
+        solver._stop = stop_after(times)
+        found = solver.fastest(budget)
+        least = min(hours for cost, hours in outcomes if cost <= budget)
+        assert found.cost <= budget
+        assert found.hours * (1 - found.gap) <= least + 1e-6
+
+
+def test_a_deadline_that_nothing_meets_is_refuted_with_no_search_by_cost(monkeypatch):
+    problem = wide_sweep(20)
+    # Each task is fastest in one place only, so the fastest times add up but cannot be joined.
+    hours = [
+        each.hours + 0.5 * (each.place != task % 2) for task, each in enumerate(problem.options)
+    ]
+    options = [each._replace(hours=own) for each, own in zip(problem.options, hours, strict=True)]
+    problem = problem.with_options(options)
+    monkeypatch.delattr(solving, "solve_sweep")
+    monkeypatch.delattr(solving, "solve_in_cores")
+    deadline = problem.total_hours(problem.least_hours(), None) + 0.01
+    assert Solver(problem, 600).cheapest(deadline) is None
+    monkeypatch.setattr(solving, "sweep_cover", lambda problem, is_timed: None)
+    assert Solver(problem, 600).cheapest(deadline) is None
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_plan_of_the_first_release_is_made_again_by_its_methods(all_are_large, monkeypatch, seed):
+    for later_method in ("first_placement", "fast_placement", "solve_sweep", "solve_in_cores"):
+        monkeypatch.delattr(solving, later_method)
+    problem = small_sweep(seed)
+    least = min(every_outcome(problem), key=lambda each: each[::-1], default=None)
+    found = Solver(problem, 60, keeps_first_ties=True).best("time", None, None)
+    assert (found and (found.cost, found.hours)) == least
 
 
 @pytest.mark.parametrize("large", [False, True])
