@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from catalog.errors import InputError, NewerFormatError, warn
 from catalog.gc_pause import collector_paused
-from catalog.yaml_files import Document, field_name, parse_yaml, read_yaml
+from catalog.json_text import mapping_in
+from catalog.yaml_files import Document, field_name, parse_yaml, text_of
 from optimizer.job.jobs import JOB_FORMAT_VERSION, Job
 from optimizer.job.resources import Resources
 from optimizer.job.skypilot_fields import PARALLEL_GROUP
@@ -25,7 +27,7 @@ def load_job(source: str | os.PathLike[str] | Mapping[str, Any]) -> Job:
     """
     if isinstance(source, Mapping):
         return job_of_fields(source, "The job")
-    return _job(read_yaml(Path(source)), str(source))
+    return parse_job(text_of(Path(source)), str(source))
 
 
 def job_of_fields(fields: Mapping[str, Any], name: str) -> Job:
@@ -36,6 +38,9 @@ def job_of_fields(fields: Mapping[str, Any], name: str) -> Job:
 @collector_paused()
 def parse_job(text: str, name: str = "The job") -> Job:
     """A job from YAML or JSON text. Errors call the text by `name`."""
+    if (data := mapping_in(text)) and "tasks" in data:
+        with suppress(InputError):  # the slower way gives the same error with its line
+            return _job([Document(name, data)], name)
     return _job(parse_yaml(text, name), name)
 
 

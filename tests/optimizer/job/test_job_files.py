@@ -6,7 +6,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from catalog import yaml_files
+from catalog import yaml_parser
 from catalog.errors import InputError, NewerFormatError, OfferbookWarning
 from optimizer import Task, load_job, parse_job
 
@@ -235,10 +235,10 @@ MISTYPED_SECRETS = [
 ]
 
 
-@pytest.mark.parametrize("loader", [yaml_files._Loader, yaml.SafeLoader])
+@pytest.mark.parametrize("loader", [yaml_parser._Loader, yaml.SafeLoader])
 @pytest.mark.parametrize("field", ["secrets", "envs", "Secrets"])
 def test_a_mistyped_secret_is_refused_and_not_repeated(monkeypatch, field, loader):
-    monkeypatch.setattr(yaml_files, "_Loader", loader)
+    monkeypatch.setattr(yaml_parser, "_Loader", loader)
     for text in MISTYPED_SECRETS:
         with pytest.raises(InputError, match=r"line \d") as caught:
             parse_job(text % field)
