@@ -1,12 +1,16 @@
 """Prices of machines, GPUs and TPUs on every cloud. A query loads DuckDB and nothing else."""
 
-from catalog.api import Catalog, default_catalog, on_default_catalog
-from catalog.errors import InputError, OfferbookError, OfferbookWarning, StoreError
-from catalog.query.filters import Filters
-from catalog.query.search import Offers
-from catalog.schema import Offer
-from catalog.skypilot.accelerators import InstanceTypeInfo
-from catalog.skypilot.instances import Region, Zone
+from catalog.gc_pause import collector_paused
+
+# These imports make many objects and no garbage.
+with collector_paused():
+    from catalog.api import Catalog, default_catalog, on_default_catalog
+    from catalog.errors import InputError, OfferbookError, OfferbookWarning, StoreError
+    from catalog.query.filters import Filters
+    from catalog.query.search import Offers
+    from catalog.schema import Offer
+    from catalog.skypilot.accelerators import InstanceTypeInfo
+    from catalog.skypilot.instances import Region, Zone
 
 search = on_default_catalog(Catalog.search)
 commit = on_default_catalog(Catalog.commit)

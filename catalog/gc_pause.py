@@ -1,4 +1,4 @@
-"""Keeping Python's cycle collector out of work that makes offers in bulk."""
+"""Keeping Python's cycle collector out of work that makes lasting objects in bulk."""
 
 import gc
 from collections.abc import Iterator

@@ -48,10 +48,9 @@ _FIGURES = (
     "memory_bandwidth_gbps",
     "name_units_per_chip",
 )
-_SLICE_NAME = re.compile(
-    r"(?:GRID[- ])?(?P<device>.+)[- ]"
-    r"(?:MIG[- ](?:\dg\.)?(?P<mig>\d{1,3})gb|(?P<vgpu>\d{1,3})[CQ])",
-    re.IGNORECASE,
+_SLICE_NAME = (
+    r"(?i)(?:GRID[- ])?(?P<device>.+)[- ]"
+    r"(?:MIG[- ](?:\dg\.)?(?P<mig>\d{1,3})gb|(?P<vgpu>\d{1,3})[CQ])"
 )
 
 
@@ -180,6 +179,8 @@ def identify(text: str, memory_gb: float | None = None) -> Identity:
     """
     if memory_gb is not None and not 0.5 < memory_gb < math.inf:
         memory_gb = None
+    if memory_gb is None and (listed := facts(text)):  # spares a query indexing every spelling
+        return Identity(listed.name, None, listed.memory_gb, True)
     model, variant, named_memory = _split_name(text)
     entry = _by_spelling().get(_key(text))
     if entry and named_memory:
@@ -221,7 +222,7 @@ def device_slice(text: str) -> tuple[Identity, float] | None:
 
     `identify` leaves such names unknown, so that a slice is never taken for a whole device.
     """
-    match = _SLICE_NAME.fullmatch(text.strip())
+    match = re.fullmatch(_SLICE_NAME, text.strip())
     if match is None:
         return None
     device = identify(match["device"])

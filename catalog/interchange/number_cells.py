@@ -4,7 +4,7 @@ import re
 from operator import itemgetter
 
 from catalog.errors import InputError
-from catalog.interchange.table import NUMBERS, Table
+from catalog.interchange.table import NUMBERS, Row, Table
 
 _LARGEST = 1e12
 _BLANKS = frozenset({"", "-", "--", "\u2013", "\u2014", "n/a", "#n/a", "na", "nan", "null", "none"})
@@ -25,21 +25,28 @@ class Numbers:
         plain = set(filter(_PLAIN_NUMBER.fullmatch, texts))
         self._known: dict[str | float, float | None] = {text: float(text) for text in plain}
         # The decimal marks that some number in the table proves.
-        unsure = set(filter(_POINT_OR_THOUSANDS.fullmatch, texts))
+        unsure = set(filter(_POINT_OR_THOUSANDS.fullmatch, texts - plain))
         self._marks = {_decimal_mark(_bare(text)) for text in texts - plain - unsure} - {None}
         if any("." in text for text in plain):
             self._marks.add(".")
         if "," not in self._marks:
             self._known |= {text: float(text) for text in unsure}
 
-    def read(self, position: int, column: str, cell: str | float) -> float | None:
-        """Return a cell's number, or None if it is blank. The other arguments are for errors."""
-        if cell not in self._known:
-            try:
-                self._known[cell] = self._parse(cell)
-            except InputError as error:
-                raise self._table.error(position, f"{column} {cell!r:.80} {error}") from None
-        return self._known[cell]
+    def of_row(self, position: int, row: Row, columns: list[str]) -> dict[str, float | None]:
+        """Return the numbers in some of a row's columns. A blank cell's is None."""
+        values = {}
+        for column in columns:
+            cell = row[column]
+            if cell not in self._known:
+                self._learn(position, column, cell)
+            values[column] = self._known[cell]
+        return values
+
+    def _learn(self, position: int, column: str, cell: str | float) -> None:
+        try:
+            self._known[cell] = self._parse(cell)
+        except InputError as error:
+            raise self._table.error(position, f"{column} {cell!r:.80} {error}") from None
 
     def _parse(self, cell: str | float) -> float | None:
         if isinstance(cell, str) and cell.lower() in _BLANKS:

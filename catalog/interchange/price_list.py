@@ -91,15 +91,14 @@ def _offers(table: Table, cloud: str | None) -> PriceList:
         key = machine_cells(row)
         machine = machines.get(key)
         needed = price_columns if machine else number_columns
-        values = {column: numbers.read(position, column, row[column]) for column in needed}
+        values = numbers.of_row(position, row, needed)
         try:
             owner = cloud_name(row.get("cloud") or cloud or "")
             if cloud in (None, owner):
                 if machine is None:
                     machine = _machine(owner, row, values, is_export, zero_means_no_disk)
                     machines[key] = machine
-                offers = _row_offers(machine, row, values)
-                result.offers.setdefault(owner, []).extend(offers)
+                result.offers.setdefault(owner, []).extend(_row_offers(machine, row, values))
         except InputError as error:
             raise table.error(position, str(error)) from None
         if row.get("whole_machine") or "market" in row:
@@ -202,17 +201,20 @@ def _is_as_exported(row: Row, values: _Values) -> bool:
 
 def _row_offers(machine: Offer, row: Row, values: _Values) -> list[Offer]:
     """Return an offer for the row's price, known or not, and one for any spot price."""
-    prices = []
-    if "price" in row:
-        prices.append((market_name(row.get("market") or "on_demand"), values["price"]))
-    if values.get("spot_price") is not None:
-        prices.append(("spot", values["spot_price"]))
     region, zone = row.get("region") or None, row.get("zone") or None
+    price, spot_price = values.get("price"), values.get("spot_price")
+    has_spot = spot_price is not None
+    if TPU_PLACEHOLDER_PRICE in (price, spot_price) and hardware.tpu_slice(
+        row.get("accelerator", "")
+    ):
+        price = None if price == TPU_PLACEHOLDER_PRICE else price
+        spot_price = None if spot_price == TPU_PLACEHOLDER_PRICE else spot_price
     offers = []
-    for market, price in prices:
-        if price == TPU_PLACEHOLDER_PRICE and hardware.tpu_slice(row.get("accelerator", "")):
-            price = None
+    if "price" in row:
+        market = market_name(row.get("market") or "on_demand")
         offers.append(_placed(machine, region, zone, market, price))
+    if has_spot:
+        offers.append(_placed(machine, region, zone, "spot", spot_price))
     return offers
 
 

@@ -32,6 +32,8 @@ def connect(*, one_thread: bool = False) -> Connection:
     config: dict[str, Any] = {"autoinstall_known_extensions": False}
     if one_thread:
         config["threads"] = 1
+    if one_thread and not duckdb.__version__.startswith("1."):
+        config["async_threads"] = 0  # DuckDB 2 starts these to read ahead in remote files
     connection = duckdb.connect(config=config)
     _connections[id(connection)] = connection
     return connection

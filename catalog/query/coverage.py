@@ -11,7 +11,6 @@ from itertools import product
 from typing import NamedTuple, cast
 
 from catalog.facts import places
-from catalog.facts.machines import may_sell
 from catalog.facts.registry import RESERVED_NAMES
 from catalog.query.engine import Engine
 from catalog.query.sql_text import file_list
@@ -171,8 +170,14 @@ def _missing(engine: Engine, request: _Request) -> Iterator[Missing]:
             for region in _allowed_regions(cloud, wanted, request)
             for market in markets & _lacking(engine, cloud, region, _is_named(region, wanted))
         ]
-        if found and may_sell(cloud, request.accelerators, request.instance_types):
+        if found and _may_sell(cloud, request):
             yield from found
+
+
+def _may_sell(cloud: str, request: _Request) -> bool:
+    from catalog.facts.machines import may_sell  # slow to load, and only a gap needs it
+
+    return may_sell(cloud, request.accelerators, request.instance_types)
 
 
 def _is_of_cloud(place: Place, cloud: str) -> bool:

@@ -277,7 +277,12 @@ def known_clouds(engine: Engine) -> set[str]:
 
 def is_own_list(offer: Offer) -> bool:
     """Return whether the offer was imported under a cloud name that a refresh may not know."""
-    return offer.source == "import" and not places.countries_by_region(offer.cloud)
+    from catalog.facts.folders import folder_of  # few queries need the providers' facts
+
+    if offer.source != "import":
+        return False
+    folder = folder_of(offer.cloud)
+    return folder is None or not (folder / "regions.csv").is_file()
 
 
 def _refuse_region_as_cloud(engine: Engine, name: str) -> None:

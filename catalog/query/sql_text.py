@@ -12,7 +12,7 @@ def literal(value: str | float | None) -> str:
         return "NULL"
     if not isinstance(value, str):
         return f"'{float(value)!r}'::DOUBLE"
-    if "\0" in value or re.search(r"[\ud800-\udfff]", value):
+    if "\0" in value or (not value.isascii() and re.search(r"[\ud800-\udfff]", value)):
         raise InputError(f"{value!r} is not valid text. Type it again.")
     return "'" + value.replace("'", "''") + "'"
 

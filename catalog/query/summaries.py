@@ -41,20 +41,21 @@ def cheapest_shapes(
     A listing that has ended by `moment`, or by now, stands for its machine only if all have.
     """
     moment = moment or now()
-
-    def ended_last(row: Shape) -> tuple[bool, tuple[float, float]]:
-        return why_ended(row[0], moment) is not None, _by_prices(row)
-
     groups: dict[tuple[object, str | None], list[Offer]] = defaultdict(list)
     for offer in offers:
         machine = offer.cloud, offer.instance_type, offer.accelerator, offer.accelerator_count
         groups[machine, offer.region].append(offer)
-    rows: dict[object, list[Shape]] = defaultdict(list)
+    live: dict[object, list[Shape]] = defaultdict(list)
+    every: dict[object, list[Shape]] = defaultdict(list)
     for (shape, region), group in groups.items():
-        shown = _existing(group, moment) or group
+        existing = _existing(group, moment)
+        shown = existing or group
         row = _cheapest_on_demand(shown), _lowest_spot_price(shown)
-        rows[(shape, region) if all_regions else shape].append(row)
-    return sorted((min(rivals, key=ended_last) for rivals in rows.values()), key=_by_prices)
+        key = (shape, region) if all_regions else shape
+        every[key].append(row)
+        if existing:
+            live[key].append(row)
+    return sorted((min(live[key] or every[key], key=_by_prices) for key in every), key=_by_prices)
 
 
 def _existing(offers: list[Offer], moment: datetime) -> list[Offer]:

@@ -50,7 +50,7 @@ class _Indexer:
         self.deadline = time.monotonic() + CATCH_UP_SECONDS
 
     def update(self) -> None:
-        parts = []
+        parts: list[Part] = []
         if len(self.history.snapshots) >= FEWEST_SNAPSHOTS:
             self.folder.mkdir(parents=True, exist_ok=True)
             parts, lacking = self._parts_still_true()

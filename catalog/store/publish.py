@@ -9,13 +9,12 @@ from functools import cache, partial
 from operator import itemgetter
 
 from catalog import hardware
-from catalog.config import load_config
 from catalog.errors import InputError, PublishRefusedError
 from catalog.facts import places, registry
 from catalog.facts.network import Network, network_of
 from catalog.facts.providers import facts_of
 from catalog.gc_pause import collector_paused
-from catalog.paths import Home
+from catalog.paths import Home, resolve_home
 from catalog.schema import (
     COLUMNS,
     KEY_COLUMNS,
@@ -143,7 +142,7 @@ def publish(
     if undated and any(offer.undated for offer in fresh):
         coverage = f"{coverage} {UNDATED_COVERAGE}".strip()
     duplicates = len(tidied) - len(fresh)
-    keep_days = load_config(home).history.keep_days
+    keep_days = _keep_days(home)
     with writing(store, cloud) as writer:
         # The user's own nodes and rates change as they please.
         history = [] if own_cluster else store.history(cloud)
@@ -208,6 +207,14 @@ def observation_time(observed_at: datetime | str | None) -> datetime:
             "refresh until then. Give the time when the prices were seen."
         )
     return moment
+
+
+def _keep_days(home: Home) -> float | None:
+    if not (resolve_home(home) / "config.yaml").exists():
+        return None
+    from catalog.config import load_config  # slow to import
+
+    return load_config(home).history.keep_days
 
 
 def _holds_newer(held: Snapshot | None, source: str, listed_at: datetime) -> bool:
@@ -284,8 +291,21 @@ def _tidy(
             networks[machine] = network_of(cloud, offer)
         observed_at = min(offer.observed_at, moment) if offer.observed_at else moment
         is_undated = undated and (offer.observed_at is None or offer.undated)
-        owned = cloud, country, continent, price_of(offer.price), source, observed_at, is_undated
-        yield _tidied(offer, *owned, *networks[machine])
+        fabric, gbps, burstable = networks[machine]
+        price = price_of(offer.price)
+        yield _tidied(
+            offer,
+            cloud,
+            country,
+            continent,
+            price,
+            source,
+            observed_at,
+            is_undated,
+            fabric,
+            gbps,
+            burstable,
+        )
 
 
 def _served(store: Store, cloud: str, moment: datetime) -> list[Offer]:

@@ -319,3 +319,8 @@ def test_every_accelerator_that_skypilots_catalog_names_is_known(reference_data)
         names = [row["AcceleratorName"] for row in csv.DictReader(file)]
     assert names
     assert [name for name in names if not (identify(name).known or tpu_slice(name))] == []
+
+
+def test_the_short_cut_for_a_listed_name_gives_what_its_spelling_does():
+    for name, _variant in accelerator_table():
+        assert identify(name) == identify(f" {name}")

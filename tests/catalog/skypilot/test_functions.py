@@ -100,3 +100,13 @@ def test_realtime_counts_each_kind_of_node_once():
     pool = {"devices_total": 16, "devices_free": 5, "offer_id": "pool-a"}
     stock([offer("kubernetes", f"L4-{n}", None, "L4", n, **pool) for n in (1, 2)])
     assert catalog.list_accelerator_realtime() == ({"L4": [1, 2]}, {"L4": 16}, {"L4": 5})
+
+
+@pytest.mark.parametrize("all_regions", [False, True])
+def test_a_listing_is_the_same_whichever_clouds_were_asked_for_before(all_regions):
+    asking_on = catalog.Catalog()
+    for clouds in ("aws", "aws", ["gcp", "aws"], None, "azure", "gcp"):
+        first = catalog.Catalog().list_accelerators(clouds=clouds, all_regions=all_regions)
+        assert (
+            first and asking_on.list_accelerators(clouds=clouds, all_regions=all_regions) == first
+        )
