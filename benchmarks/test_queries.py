@@ -2,10 +2,11 @@
 
 import itertools
 import random
+import sys
 
 import pytest
 
-from benchmarks.measuring import CLOUDS, in_turns, side
+from benchmarks.measuring import CLOUDS, Run, in_turns, side
 from catalog import Catalog
 
 CLOUD_ORDERS = [list(order) for order in itertools.permutations(CLOUDS)]
@@ -57,6 +58,33 @@ def test_list_accelerators_by_name(benchmark, table, offerbook, skypilot):
     assert_same_listings(pairs)
     work = "Warm `list_accelerators(name_filter=...)`"
     table.faster(work, runs[0], "SkyPilot", runs[1], at_least=300)
+
+
+def test_first_listings_of_a_process(
+    benchmark, table, environment, home, peers_python, price_lists
+):
+    first, *timed = [{"clouds": CLOUDS, "name_filter": f"H100|absent{n}"} for n in range(5)]
+
+    def in_a_new_process(name, python):
+        def four_calls(_):
+            with side(name, python, environment | {"OFFERBOOK_HOME": str(home)}) as call:
+                call("list_accelerators", **first)
+                cpu, wall, answers = zip(
+                    *(call("list_accelerators", **case) for case in timed), strict=True
+                )
+            return Run(sum(cpu), sum(wall), answers)
+
+        return four_calls
+
+    ours, theirs = in_turns(
+        benchmark,
+        range(7),
+        in_a_new_process("offerbook", sys.executable),
+        (in_a_new_process("skypilot", peers_python), 7),
+    )
+    assert_same_listings(zip(ours.answers[0], theirs.answers[0], strict=True))
+    work = "The four `list_accelerators(name_filter=...)` after a process's first"
+    table.faster(work, ours, "SkyPilot", theirs, at_least=400)
 
 
 def test_search_for_h100_offers(

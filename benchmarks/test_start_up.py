@@ -18,7 +18,7 @@ import duckdb, sys
 query = f"FROM '{sys.argv[1]}' WHERE accelerator = 'H100' ORDER BY price LIMIT 10"
 assert len(duckdb.connect().execute(query).fetchall()) == 10
 """
-ROUNDS = range(15)
+ROUNDS = range(25)
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def test_list_h100s(benchmark, table, process, home, peers_python, bare_duckdb):
         benchmark,
         ROUNDS,
         warmed(lambda _: process(sys.executable, "-c", our_code, home=home)),
-        (warmed(lambda _: process(peers_python, "-c", their_code)), 8),
+        (warmed(lambda _: process(peers_python, "-c", their_code)), 13),
         (bare_duckdb, 1),
     )
     our_prices, their_prices = (
@@ -51,7 +51,7 @@ def test_list_h100s(benchmark, table, process, home, peers_python, bare_duckdb):
     assert our_prices and our_prices == pytest.approx(their_prices)
     work = "New process, import, list H100s"
     table.faster(work, ours, "SkyPilot", theirs, at_least=18)
-    table.within(work, ours, "bare DuckDB", floor, at_most=1.3)
+    table.within(work, ours, "bare DuckDB", floor, at_most=1.2)
     table.memory(work, ours, "SkyPilot", theirs, at_most=110)
 
 
