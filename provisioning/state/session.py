@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from catalog import Catalog
@@ -90,7 +90,7 @@ class Session:
 
     @cached_property
     def catalog(self) -> Catalog:
-        return Catalog(self.home)
+        return _catalog_of(self.home)
 
     @cached_property
     def rate_book(self) -> RateBook:
@@ -226,6 +226,12 @@ class Session:
     def remove_old_logs(self) -> None:
         in_use = {self.log_path(live.name, live.launch_id) for live in self.database.clusters()}
         launch_log.remove_old_logs(self.log_folder, in_use)
+
+
+@lru_cache(maxsize=1)
+def _catalog_of(home: Path) -> Catalog:
+    """A launch plans in one session and creates in another, and need open only one database."""
+    return Catalog(home)
 
 
 def _driver_class(cloud: str) -> type[Driver]:
