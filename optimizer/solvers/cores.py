@@ -8,11 +8,10 @@ from bisect import bisect_right
 
 import numpy as np
 
-from optimizer.solvers.integer_program import count_variables, solve_integer_program
+from optimizer.solvers.integer_program import SMALL_PROGRAM, count_variables, solve_integer_program
 from optimizer.solvers.limits import Stop
 from optimizer.solvers.problem import Floats, Masks, Problem, Solution, slack
 
-SMALL_PROGRAM = 10_000  # variables; HiGHS solves one in about a second
 _LARGEST_CORE = 200_000  # variables; HiGHS needs up to 4 KiB for each
 _GROWTH = 4
 _THRESHOLDS = 256

@@ -6,7 +6,6 @@ from itertools import chain
 import numpy as np
 
 from optimizer.solvers.limits import Stop
-from optimizer.solvers.priced_limits import Priced
 from optimizer.solvers.problem import Choice, Edge, Floats, Problem, Solution, cheaper, slack
 from optimizer.solvers.sharing import Stock
 
@@ -32,16 +31,19 @@ def fast_placement(problem: Problem) -> Solution | None:
 
 
 def good_placement(
-    problem: Problem, deadline: float | None, priced: Priced, stop: Stop
+    problem: Problem, deadline: float | None, charges: list[Floats], hint: Choice | None, stop: Stop
 ) -> Solution | None:
-    """The cheapest that moving one task at a time reaches, from several starts."""
+    """The cheapest that moving one task at a time reaches, from `hint` and other starts.
+
+    `charges` are, for each task and option, the price of its hours and of its scarce machines.
+    """
     descent, best = _Descent(problem, deadline), None
-    for start in chain(filter(None, [priced.choice]), _starts(problem, deadline)):
+    for start in chain(filter(None, [hint]), _starts(problem, deadline)):
         choice: Choice | None = start
         for weight in _WEIGHTS_OF_CHARGES:
             if choice is None or stop.is_due(best):
                 break
-            choice = descent.moved(choice, [weight * charges for charges in priced.charges])
+            choice = descent.moved(choice, [weight * of_task for of_task in charges])
             best = cheaper(best, descent.solution(choice))
     return best
 

@@ -14,6 +14,8 @@ from optimizer.solvers.limits import OutOfTimeError, Stop
 from optimizer.solvers.linear_model import Model, Terms, plus
 from optimizer.solvers.problem import NO_SUPPLY, Choice, Edge, Problem, Solution, slack
 
+SMALL_PROGRAM = 10_000  # variables; HiGHS often solves one in about a second
+
 
 def count_variables(problem: Problem) -> int:
     """About how many the program has, which decides its time and memory."""

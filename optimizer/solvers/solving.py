@@ -10,16 +10,13 @@ from typing import Literal
 import numpy as np
 
 from optimizer.solvers import sharing
-from optimizer.solvers.bounds import Bounded, bound_cost
-from optimizer.solvers.cores import SMALL_PROGRAM, solve_in_cores
-from optimizer.solvers.descent import fast_placement, first_placement, good_placement
-from optimizer.solvers.integer_program import count_variables, solve_integer_program
+from optimizer.solvers.bounds import bound_cost
+from optimizer.solvers.descent import fast_placement, first_placement
+from optimizer.solvers.integer_program import SMALL_PROGRAM, count_variables, solve_integer_program
 from optimizer.solvers.limits import OutOfTimeError, Stop
-from optimizer.solvers.priced_limits import price_limits
 from optimizer.solvers.problem import Problem, Solution, cheaper, slack
 from optimizer.solvers.pruning import efficient_options, undominated_places, within_deadline
 from optimizer.solvers.sweep_paths import sweep_cover
-from optimizer.solvers.sweep_solver import solve_sweep
 from optimizer.solvers.tree_solver import solve_forest
 
 _FRONTIER_STEPS = 200  # plans closer in time than this share of the span count as one point
@@ -127,6 +124,8 @@ class Solver:
             known = known or self._any_in_time(problem, deadline)
             if known is None and self._is_out_of_reach(problem, deadline):
                 return None
+            from optimizer.solvers.sweep_solver import solve_sweep  # most plans can do without
+
             found = solve_sweep(problem, cover, deadline, known, stop)
             return found and found.above(max(lower, found.lower))
         return self._search_any_graph(undominated_places(problem), deadline, known, lower, stop)
@@ -151,7 +150,9 @@ class Solver:
         lower = max(lower, bounded.lower)
         pruned = bounded.within_cost(problem, start.cost) if start else problem
         if self._is_large(pruned):
-            return _search_large(problem, bounded, deadline, start, lower, stop)
+            from optimizer.solvers.large_graphs import solve_large_graph  # likewise
+
+            return solve_large_graph(problem, bounded, deadline, start, lower, stop)
         return solve_integer_program(
             pruned, "cost", stop=stop, deadline=deadline, known=start, lower=lower
         )
@@ -261,21 +262,6 @@ class Solver:
             for position, point in enumerate(points)
             if all(later.cost > slack(point.cost) for later in points[position + 1 :])
         ]
-
-
-def _search_large(
-    problem: Problem,
-    bounded: Bounded,
-    deadline: float | None,
-    known: Solution | None,
-    lower: float,
-    stop: Stop,
-) -> Solution | None:
-    """Find a bound and a good placement first, as HiGHS may find neither in so large a program."""
-    priced = price_limits(problem, bounded, deadline, stop.after_share(_SHARE_OF_A_STEP))
-    start = good_placement(problem, deadline, priced, stop.after_share(_SHARE_OF_A_STEP))
-    lower = max(lower, priced.lower)
-    return solve_in_cores(problem, priced.floors, lower, deadline, cheaper(known, start), stop)
 
 
 def _pruned_for_time_alone(problem: Problem) -> Problem:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from optimizer.solvers.cores import SMALL_PROGRAM, solve_in_cores
-from optimizer.solvers.integer_program import count_variables
+from optimizer.solvers.cores import solve_in_cores
+from optimizer.solvers.integer_program import SMALL_PROGRAM, count_variables
 from optimizer.solvers.limits import OutOfTimeError, Stop
 from optimizer.solvers.problem import Problem, Solution, cheaper, slack
 from optimizer.solvers.split_sweep import Floors, SplitSweep

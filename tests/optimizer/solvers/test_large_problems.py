@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from optimizer.solvers import cores, fronts, solving, sweep_paths, sweep_solver
+from optimizer.solvers import cores, fronts, large_graphs, solving, sweep_paths, sweep_solver
 from optimizer.solvers.bounds import bound_cost
 from optimizer.solvers.descent import fast_placement, first_placement
 from optimizer.solvers.limits import OutOfTimeError, Stop
@@ -223,8 +223,8 @@ def test_a_deadline_that_nothing_meets_is_refuted_with_no_search_by_cost(monkeyp
     ]
     options = [each._replace(hours=own) for each, own in zip(problem.options, hours, strict=True)]
     problem = problem.with_options(options)
-    monkeypatch.delattr(solving, "solve_sweep")
-    monkeypatch.delattr(solving, "solve_in_cores")
+    monkeypatch.delattr(sweep_solver, "solve_sweep")
+    monkeypatch.delattr(large_graphs, "solve_large_graph")
     deadline = problem.total_hours(problem.least_hours(), None) + 0.01
     assert Solver(problem, 600).cheapest(deadline) is None
     monkeypatch.setattr(solving, "sweep_cover", lambda problem, is_timed: None)
@@ -233,8 +233,10 @@ def test_a_deadline_that_nothing_meets_is_refuted_with_no_search_by_cost(monkeyp
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_plan_of_the_first_release_is_made_again_by_its_methods(all_are_large, monkeypatch, seed):
-    for later_method in ("first_placement", "fast_placement", "solve_sweep", "solve_in_cores"):
-        monkeypatch.delattr(solving, later_method)
+    monkeypatch.delattr(sweep_solver, "solve_sweep")
+    monkeypatch.delattr(large_graphs, "solve_large_graph")
+    for guess in ("first_placement", "fast_placement"):
+        monkeypatch.delattr(solving, guess)
     problem = small_sweep(seed)
     least = min(every_outcome(problem), key=lambda each: each[::-1], default=None)
     found = Solver(problem, 60, keeps_first_ties=True).best("time", None, None)
