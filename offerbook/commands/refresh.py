@@ -76,10 +76,7 @@ def _report(outcome: Outcome, path: Path | None, *, is_final: bool) -> None:
     def safe(text: str) -> str:  # the reader does not know this process's secrets
         return printable(without_secrets(text))
 
-    failure = None
-    if outcome.status in ("partial", "failed", "skipped"):
-        regions = (note for note in outcome.notes if "keeps its old rows" in note)
-        failure = safe(next((f"{outcome.cloud}: {note}" for note in regions), outcome.detail))
+    failure = safe(outcome.failure) if outcome.failure else None
     Report(failure, list(map(safe, outcome.rate_notes)), is_final).write(path)
 
 
