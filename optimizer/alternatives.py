@@ -47,7 +47,8 @@ class Alternatives:
         self._rivals_found: dict[int, Candidates] = {}
         self._whole_devices: dict[int, Candidate | None] = {}
         self._last_rivals: tuple[int, Swaps] | None = None
-        self.closed_clouds = finder.closed_clouds
+        clouds = {candidate.offer.cloud for candidate in self.chosen}
+        self.closed_clouds = list(filter(finder.requests.is_closed, clouds))
         self.is_first_rules = finder.inputs.circumstances.is_first_rules
 
     def __getstate__(self) -> dict[str, Any]:

@@ -62,7 +62,7 @@ class Request(NamedTuple):
     timed: tuple[str, ...]  # the accelerators that `hours` is given for, if it is by accelerator
     markets: tuple[str, ...]
     is_first_rules: bool  # under which `network_tier` and free devices rule less out
-    clouds: tuple[str, ...]  # those whose prices are held; reading the others' facts is slow
+    clouds: tuple[str, ...]  # those in play; reading the others' facts is slow
     fabrics_untold: tuple[str, ...] = ()  # the clouds whose drivers alone know of their fabrics
     closed: tuple[str, ...] = ()  # those that need a contract, of which there is no sign
     unlisted: tuple[str, ...] = ()  # the plug-ins' clouds for which only our own prices are held

@@ -3,25 +3,20 @@
 import logging
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from datetime import timedelta
-from functools import cached_property, partial
-from itertools import chain, filterfalse
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from catalog.errors import InputError
-from catalog.facts import registry
-from catalog.facts.eligibility import has_plugin_driver
-from catalog.facts.providers import facts_of
 from catalog.gc_pause import collector_paused
 from catalog.query.engine import Engine
 from catalog.query.request_syntax import AcceleratorRequest, parse_accelerator
 from catalog.query.search import check_names, checked_clouds, warn_if_absent
 from catalog.quotas import Quota, Shortfall
-from catalog.schema import HOURS_PER_MONTH
 from optimizer.candidate import Candidate
 from optimizer.candidates import Candidates
-from optimizer.constraints import Request
 from optimizer.families import Families
 from optimizer.hours import ANY_LENGTH, Lasting
 from optimizer.job.jobs import Job, Task
@@ -30,8 +25,8 @@ from optimizer.judge import Judge
 from optimizer.no_offers import no_offers_error
 from optimizer.offer_search import OfferSearch
 from optimizer.pricing import Inputs
+from optimizer.task_requests import TERM_HOURS, Requests, longest_hours, timed_accelerators
 
-_TERM_HOURS = {"commit_1y": 12 * HOURS_PER_MONTH, "commit_3y": 36 * HOURS_PER_MONTH}
 _MOST_CANDIDATES_KEPT = 500_000  # for failover lists
 
 _log = logging.getLogger("offerbook.optimizer.finder")
@@ -55,6 +50,7 @@ class Finder:
 
     def __init__(self, inputs: Inputs, job: Job) -> None:
         self.inputs = inputs
+        self.requests = Requests(inputs)
         self._enforce_budget = job.enforce_budget
         self._families = Families(inputs, _without_devices(job))
         self._lock = threading.RLock()  # a run reads its tasks' failover lists in several threads
@@ -82,7 +78,7 @@ class Finder:
             items = _best_standing(searches, leeway)
             self.searches_solved |= dict.fromkeys(chain(*searches))
             if not items:
-                raise no_offers_error(self.inputs, task.name, self._spelt_right(searches[0]))
+                raise no_offers_error(self.requests, task.name, self._spelt_right(searches[0]))
             _log.debug("Task %r has %d candidates", task.name, len(items))
             return items
 
@@ -90,7 +86,7 @@ class Finder:
 
     def shortfall(self, task: Task, chosen: Candidate, nodes: int) -> Shortfall | None:
         """The stored limit that so many of the chosen machines would be over together."""
-        judge = Judge(self._request(task, chosen.resources), self.inputs.circumstances)
+        judge = Judge(self.requests.of(task, chosen.resources), self.inputs.circumstances)
         shortfall = judge.shortfall(chosen.offer, nodes)
         self._quotas_met_together |= judge.quotas_met
         return shortfall
@@ -125,9 +121,9 @@ class Finder:
         kept: dict[Any, Candidates],
     ) -> Candidates:
         """Find once for all lengths of task, and again only if an offer ends too soon for one."""
-        hours = _longest_hours(task)
-        terms = tuple(hours >= term for term in _TERM_HOURS.values())
-        request = (_signature(task), task.num_nodes, _timed(task), terms)
+        hours = longest_hours(task)
+        terms = tuple(hours >= term for term in TERM_HOURS.values())
+        request = (_signature(task), task.num_nodes, timed_accelerators(task), terms)
         key = (request, purpose)
 
         def found(lasting: Lasting) -> Candidates:
@@ -152,20 +148,23 @@ class Finder:
 
     def _open_searches(self, task: Task, lasting: Lasting, peers: Searches | None) -> Searches:
         """The searches that leave out the closed clouds, unless nothing else fits the task."""
-        made = self._searches(task, lasting, peers, self.closed_clouds)
-        if self.closed_clouds and not any(_in_order_of_standing(made, NO_LEEWAY)):
-            with_closed = self._searches(task, lasting, peers, ())
+        made = self._searches(task, lasting, peers, shuns_closed=True)
+        leaves_some_out = any(search.request.closed for search in chain(*made))
+        if leaves_some_out and not any(_in_order_of_standing(made, NO_LEEWAY)):
+            with_closed = self._searches(task, lasting, peers, shuns_closed=False)
             if any(_in_order_of_standing(with_closed, NO_LEEWAY)):
                 return with_closed
         return made
 
     def _searches(
-        self, task: Task, lasting: Lasting, peers: Searches | None, closed: Sequence[str]
+        self, task: Task, lasting: Lasting, peers: Searches | None, shuns_closed: bool
     ) -> Searches:
         families = self._families
         made = [
             [
-                OfferSearch(families, self._request(task, wanted, closed), preference, lasting)
+                OfferSearch(
+                    families, self.requests.of(task, wanted, shuns_closed), preference, lasting
+                )
                 for wanted in group
             ]
             for preference, group in enumerate(task.preferences(self._enforce_budget))
@@ -178,91 +177,11 @@ class Finder:
                 search.peers = proxies
         return made
 
-    @cached_property
-    def closed_clouds(self) -> list[str]:
-        """Those held that need a contract, and have no settings or prices of the user's own."""
-        circumstances, prices = self.inputs.circumstances, self.inputs.prices
-        if not circumstances.shuns_closed_clouds:
-            return []
-        return [
-            cloud
-            for cloud in sorted(self.inputs.engine.snapshots)
-            if facts_of(cloud).needs_contract
-            and not (circumstances.limits_on(cloud).has_contract or cloud in prices.clouds)
-        ]
-
-    def _request(self, task: Task, resources: Resources, closed: Sequence[str] = ()) -> Request:
-        is_first_rules = self.inputs.circumstances.is_first_rules
-        markets = resources.market or ["on_demand"]
-        left_out = [] if is_first_rules else short_commitments(task, resources)
-        kept = tuple(market for market in markets if market not in left_out)
-        wants_fabric = resources.network_tier == "best" and not is_first_rules
-        untold = self._fabrics_untold if wants_fabric else ()
-        nodes = task.num_nodes or 1
-        named = {split_infra(text)[0] for text in resources.infra or ()}
-        closed = tuple(cloud for cloud in closed if cloud not in named)
-        return Request(
-            resources,
-            nodes,
-            _timed(task),
-            kept,
-            is_first_rules,
-            self._clouds_with_facts,
-            untold,
-            closed,
-            self._not_a_plugins_own,
-            self._counts_devices,
-        )
-
-    @cached_property
-    def _counts_devices(self) -> bool:
-        """Unless some offer does, all node counts make the same conditions, which are indexed."""
-        engine = self.inputs.engine
-
-        def is_any_counted() -> bool:
-            is_counted = "coalesce(devices_free, devices_total) NOTNULL"
-            return bool(engine.rows(f"SELECT 1 FROM {engine.scan()} WHERE {is_counted} LIMIT 1"))
-
-        return engine.kept("counts devices", is_any_counted) is not False
-
-    @cached_property
-    def _clouds_with_facts(self) -> tuple[str, ...]:
-        clouds = sorted(self.inputs.engine.snapshots)
-        if self.inputs.circumstances.is_first_rules:
-            return tuple(filterfalse(registry.is_later_addition, clouds))
-        return tuple(clouds)
-
-    @cached_property
-    def _not_a_plugins_own(self) -> tuple[str, ...]:
-        """The starter's clouds whose name a plug-in has taken. It never listed those offers."""
-        engine = self.inputs.engine
-
-        def of_starter() -> list[str]:
-            return [cloud for cloud, held in engine.snapshots.items() if held.is_starter]
-
-        clouds = engine.kept("the starter's clouds", of_starter, at_once=True) or []
-        return tuple(filter(registry.is_plugin, clouds))
-
-    @cached_property
-    def _fabrics_untold(self) -> tuple[str, ...]:
-        """The plug-ins' clouds with no fabric in any row, as from before there was such a column.
-
-        Their drivers may set one up all the same, so their machines serve as a last resort.
-        """
-        engine = self.inputs.engine
-        return tuple(
-            cloud
-            for cloud in filter(has_plugin_driver, engine.snapshots)
-            if not engine.rows(
-                f"SELECT 1 FROM ({engine.scan([cloud])}) WHERE fabric NOTNULL LIMIT 1"
-            )
-        )
-
     def _check_spelling(self, task: Task, searches: Searches) -> None:
         engine = self.inputs.engine
         requests = [search.request for group in searches for search in group]
         self._check_accelerators([request.accelerator for request in requests])
-        check_names(engine, list(map(parse_accelerator, _timed(task))))
+        check_names(engine, list(map(parse_accelerator, timed_accelerators(task))))
         for request in requests:
             places = map(split_infra, request.resources.infra or ())
             checked_clouds(engine, [cloud for cloud, _, _ in places if cloud])
@@ -291,7 +210,11 @@ class Finder:
 
 def _without_devices(job: Job) -> Iterator[Resources]:
     """The alternatives of the job's tasks that use no device, each at least once."""
-    tasks = (task for task in job.tasks if not (task.resources.asks_for_devices or _timed(task)))
+    tasks = (
+        task
+        for task in job.tasks
+        if not (task.resources.asks_for_devices or timed_accelerators(task))
+    )
     for task in {_signature(task): task for task in tasks}.values():
         for wanted in chain(*task.preferences(job.enforce_budget)):
             if not wanted.asks_for_devices:
@@ -338,24 +261,6 @@ def check_exclusion(engine: Engine, text: str) -> None:
             warn_if_absent(engine, kind, name, "it is left to the launch to keep out of it")
         elif name:
             warn_if_absent(engine, kind, name)
-
-
-def short_commitments(task: Task, resources: Resources) -> list[str]:
-    """The commitments that outlast the task. Each is billed for its whole term, so its rate is no
-    price for the task, unless nothing but commitments is asked for."""
-    markets = resources.market or []
-    if set(markets) <= _TERM_HOURS.keys():
-        return []
-    return [market for market in markets if _longest_hours(task) < _TERM_HOURS.get(market, 0)]
-
-
-def _longest_hours(task: Task) -> float:
-    return max(task.hours.values()) if isinstance(task.hours, dict) else task.hours
-
-
-def _timed(task: Task) -> tuple[str, ...]:
-    """The accelerators that the task's `hours` are given for, if they go by accelerator."""
-    return tuple(sorted(task.hours)) if isinstance(task.hours, dict) else ()
 
 
 def _signature(task: Task) -> Hashable:

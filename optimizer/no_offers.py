@@ -9,12 +9,13 @@ from catalog.query.engine import Engine
 from catalog.query.search import NO_PRICES, describe, explain_empty
 from catalog.query.sql_text import all_of, literal
 from catalog.schema import KEY_COLUMNS, Offer
-from optimizer.constraints import Changes, Constraint, NoPlanError
+from optimizer.constraints import Changes, Constraint, NoPlanError, Request
 from optimizer.gaps import gap_of
 from optimizer.hosts import WorkableHost, prefers_workable
 from optimizer.job.resources import split_infra
 from optimizer.offer_search import OfferSearch
 from optimizer.pricing import Inputs
+from optimizer.task_requests import Requests
 
 _USUAL_NODE_DEVICES = 8
 _ALTERNATIVES_EXPLAINED = 8  # each takes several queries
@@ -22,12 +23,13 @@ _REASONS_SHOWN = 4
 _LISTINGS_ENDED = "the listings held have ended; run `offerbook refresh {}`"
 
 
-def no_offers_error(inputs: Inputs, task: str, searches: list[OfferSearch]) -> NoPlanError:
+def no_offers_error(requests: Requests, task: str, searches: list[OfferSearch]) -> NoPlanError:
     """Explain the alternative that takes the fewest changes to work."""
+    inputs = requests.inputs
     errors = [
         _closed_error(task, search)
         or _refused_error(inputs, task, search)
-        or _unmet_error(inputs, task, search)
+        or _unmet_error(inputs, task, search, requests.widened(search.request))
         for search in searches[:_ALTERNATIVES_EXPLAINED]
     ]
     error = min(errors, key=lambda error: len(error.suggestion) or math.inf)
@@ -76,8 +78,8 @@ def _refused_error(inputs: Inputs, task: str, search: OfferSearch) -> NoPlanErro
     return _listing_error(heading, counted) if counted else None
 
 
-def _unmet_error(inputs: Inputs, task: str, search: OfferSearch) -> NoPlanError:
-    request, engine = search.request, inputs.engine
+def _unmet_error(inputs: Inputs, task: str, search: OfferSearch, request: Request) -> NoPlanError:
+    engine = inputs.engine
     constraints = [
         *request.constraints(inputs.blocked),
         request.market(),

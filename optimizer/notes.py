@@ -18,13 +18,14 @@ from optimizer.costs.model import Costing
 from optimizer.costs.price_rules import idle_rules
 from optimizer.costs.remarks import on_rates, on_recalled_rates
 from optimizer.costs.transfer import Tariff
-from optimizer.finder import Finder, short_commitments
+from optimizer.finder import Finder
 from optimizer.gaps import gap_of
 from optimizer.hosts import WorkableHost, prefers_workable
 from optimizer.job.jobs import Task
 from optimizer.needs import SKYPILOT_TAG
 from optimizer.plans import Placement, TaskPlan
 from optimizer.solvers.problem import Solution
+from optimizer.task_requests import short_commitments
 
 ESTIMATE_MARK = " [estimated rate]"
 
