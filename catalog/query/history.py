@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from catalog import hardware
 from catalog.errors import InputError, did_you_mean
+from catalog.gc_pause import collector_paused
 from catalog.query.base import BaseCatalog
 from catalog.query.engine import Engine
 from catalog.query.filters import FilterArguments, Filters, Names, make_filters, names
@@ -67,6 +68,7 @@ class History(BaseCatalog):
             snapshots += self.store.history_or_starter(cloud, self.as_of, history.snapshots)
         return snapshots, histories
 
+    @collector_paused()
     def price_history(self, name: str, **filters: Unpack[FilterArguments]) -> list[PricePoint]:
         """Return each snapshot's lowest price for an instance type, or for one such accelerator."""
         from catalog.query.price_points import BY_DEVICE, BY_MACHINE, PointFinder
