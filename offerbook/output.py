@@ -131,8 +131,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     columns = [_aligned(column) for column in zip(*cells, strict=True)]
     heading, *lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
     click.secho(heading, bold=True)
-    for line in lines:
-        click.echo(line)
+    click.echo("".join(f"{line}\n" for line in lines), nl=False)
 
 
 def print_json(value: Any) -> None:

@@ -92,6 +92,11 @@ class Config(Model):
         """Whether the cloud has a section, or a price of the user's own."""
         return cloud in self.clouds or cloud in self.prices.clouds
 
+    def setting(self, cloud: str, name: str) -> Any:
+        """One value under `clouds.<cloud>`, unchecked, however its name is written. Or None."""
+        section = self.clouds.get(cloud) or {}
+        return next((value for key, value in section.items() if field_name(key) == name), None)
+
     def settings(self, cloud: str, model: type[ModelT]) -> ModelT:
         """The section `clouds.<cloud>`, checked against the model that its reader declares."""
         section = self.clouds.get(cloud)

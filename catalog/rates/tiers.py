@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
-from catalog.rates.schema import FALLBACK_SOURCE, WHOLE_DISK, Rate, RateKey
+from catalog.rates.schema import WHOLE_DISK, Rate, RateKey
 
 
 class Origin(NamedTuple):
@@ -15,10 +15,6 @@ class Origin(NamedTuple):
     source: str
     observed_at: datetime | None = None
     recalled: bool = False
-
-    @property
-    def is_fallback(self) -> bool:
-        return self.source == FALLBACK_SOURCE
 
 
 class Tiers(NamedTuple):

@@ -166,7 +166,7 @@ def _to_gcs(bucket: Bucket, settings: GcsSettings, config: Config, is_public: bo
             ) from None
         keys["service_account_credentials"] = json.dumps(key)
         project = project or key.get("project_id")
-    project = project or (config.clouds.get("gcp") or {}).get("project")
+    project = project or config.setting("gcp", "project")
     return Access(bucket, settings.endpoint, settings.region, project, keys)
 
 

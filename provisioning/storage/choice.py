@@ -41,7 +41,7 @@ def with_store(
     with_identity = {
         store
         for store, (cloud, setting) in IDENTITY_SETTINGS.items()
-        if (config.clouds.get(cloud) or {}).get(setting) and (not clouds or cloud in clouds)
+        if config.setting(cloud, setting) and (not clouds or cloud in clouds)
     }
     for stores in (
         {record.store for record in made.records() if record.name == bucket.name},
