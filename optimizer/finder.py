@@ -22,7 +22,6 @@ from optimizer.hours import ANY_LENGTH, Lasting
 from optimizer.job.jobs import Job, Task
 from optimizer.job.resources import Resources, split_infra
 from optimizer.judge import Judge
-from optimizer.no_offers import no_offers_error
 from optimizer.offer_search import OfferSearch
 from optimizer.pricing import Inputs
 from optimizer.task_requests import TERM_HOURS, Requests, longest_hours, timed_accelerators
@@ -78,6 +77,8 @@ class Finder:
             items = _best_standing(searches, leeway)
             self.searches_solved |= dict.fromkeys(chain(*searches))
             if not items:
+                from optimizer.no_offers import no_offers_error  # most plans can do without
+
                 raise no_offers_error(self.requests, task.name, self._spelt_right(searches[0]))
             _log.debug("Task %r has %d candidates", task.name, len(items))
             return items

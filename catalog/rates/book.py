@@ -16,6 +16,7 @@ from catalog.store.layout import Snapshot
 T = TypeVar("T")
 Fetch = Callable[[str], list[tuple[Any, ...]]]
 Rules = Mapping[RateKey, Tiers]
+_Half = dict[str, dict[RateKey, Tiers]]  # by cloud: the rates for traffic, or all the others
 
 # Grouping the tiers here spares making an object of each row.
 _GROUPED = """
@@ -34,13 +35,12 @@ class RateBook:
         """With no snapshots, it has the fallback tables alone. `fetch` runs a query."""
         self.snapshots = dict(snapshots or {})
         self._fetch = fetch
-        self._fetched: dict[bool, dict[str, dict[RateKey, Tiers]]] = {}  # by whether it is traffic
+        self._fetched: dict[bool, _Half] = {}  # by whether it is traffic
         self._kept: dict[Hashable, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """Read all now, as a database connection cannot be pickled."""
-        for is_traffic in (False, True):
-            self._read(is_traffic)
+        self.read_all()
         return vars(self) | {"_fetch": None, "_kept": {}}
 
     def kept(self, name: Hashable, build: Callable[[], T]) -> T:
@@ -72,25 +72,34 @@ class RateBook:
         """The cloud's fetched rates for traffic."""
         return self._read(is_traffic=True).get(cloud, {})
 
-    def _read(self, is_traffic: bool) -> dict[str, dict[RateKey, Tiers]]:
+    def read_all(self) -> None:
+        """Spare a query, where both halves will be asked for."""
+        if not self._fetched:
+            self._fetch_halves((False, True))
+        for is_traffic in (False, True):
+            self._read(is_traffic)
+
+    def _read(self, is_traffic: bool) -> _Half:
         if is_traffic not in self._fetched:
-            self._fetched[is_traffic] = self._query(is_traffic)
+            self._fetch_halves((is_traffic,))
         return self._fetched[is_traffic]
 
-    def _query(self, is_traffic: bool) -> dict[str, dict[RateKey, Tiers]]:
-        if not (self.snapshots and self._fetch):
-            return {}
-        query = _GROUPED.format(
-            key=", ".join(RateKey._fields),
-            rates=rates_scan(self.snapshots.values()),
-            condition=f"({one_of('kind', TRAFFIC_KINDS)}) = {is_traffic}",
-        )
-        found: dict[str, dict[RateKey, Tiers]] = {cloud: {} for cloud in self.snapshots}
-        tiers_of = cache(_tiers)  # thousands of rates have a few hundred between them
-        for cloud, source, observed_at, is_by_size, ends, prices, *key in self._fetch(query):
-            tiers = tiers_of(source, observed_at, is_by_size, tuple(ends), tuple(prices))
-            found[cloud][RateKey._make(key)] = tiers
-        return found
+    def _fetch_halves(self, halves: tuple[bool, ...]) -> None:
+        found: dict[bool, _Half] = {
+            half: {cloud: {} for cloud in self.snapshots} for half in halves
+        }
+        if self.snapshots and self._fetch:
+            query = _GROUPED.format(
+                key=", ".join(RateKey._fields),
+                rates=rates_scan(self.snapshots.values()),
+                condition=f"({one_of('kind', TRAFFIC_KINDS)}) IN {list(halves)}",
+            )
+            tiers_of = cache(_tiers)  # thousands of rates have a few hundred between them
+            for cloud, source, observed_at, is_by_size, ends, prices, *rest in self._fetch(query):
+                key = RateKey._make(rest)
+                tiers = tiers_of(source, observed_at, is_by_size, tuple(ends), tuple(prices))
+                found[key.kind in TRAFFIC_KINDS][cloud][key] = tiers
+        self._fetched |= found
 
 
 def _tiers(

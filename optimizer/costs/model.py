@@ -57,13 +57,15 @@ class Costing:
         self._least_prices: dict[Place, float] = {}
         self.flows = flows_of(self.tasks, counts_copies=self.counts_whole_bill)
         check_locations(self.flows, inputs.engine)
+        links_tasks = any(flows.receivers for flows in self.flows)
+        if links_tasks:
+            inputs.book.read_all()
         self.candidates = [
             finder.for_solving(task, leeway.get(task.name, NO_LEEWAY)) for task in self.tasks
         ]
         all_places: set[Place] = set()
         for candidates in set(self.candidates):
             all_places.update(candidates.places.distinct)
-        links_tasks = any(flows.receivers for flows in self.flows)
         self.network = Network(all_places, self.tariffs, links_tasks)
         options, forfeits = self._options_and_forfeits()
         pool_sizes = _contested_pools(options, inputs.prices) if inputs.shared else {}
