@@ -11,6 +11,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -36,6 +37,10 @@ def connect(*, one_thread: bool = False) -> Connection:
         config["async_threads"] = 0  # DuckDB 2 starts these to read ahead in remote files
     connection = duckdb.connect(config=config)
     _connections[id(connection)] = connection
+    # DuckDB draws the bar on stdout if it takes the process for an interactive one. A cursor starts
+    # with it off. So does a notebook without ipywidgets, where the setting is refused.
+    with suppress(duckdb.InvalidInputException):
+        connection.execute("SET enable_progress_bar = false")
     return connection
 
 
