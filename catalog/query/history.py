@@ -1,8 +1,9 @@
 """Prices over time: one machine's or accelerator's history, and what changed between two dates."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from catalog import hardware
@@ -76,16 +77,18 @@ class History(BaseCatalog):
         engine = self.engine
         by_type = make_filters(None, {**filters, "instance_type": name})
         held, histories = self._held(by_type.cloud)
-        snapshots = [one for one in held if histories[one.cloud].is_unchanged(one) or one.check()]
+        check = cache(Snapshot.check)  # so that each file is checked, and warned of, once
+        snapshots = [one for one in held if histories[one.cloud].is_unchanged(one) or check(one)]
         if not _names_a_device(name):
-            if points := PointFinder(engine, by_type, BY_MACHINE).points(snapshots, histories):
+            finder = PointFinder(engine, by_type, BY_MACHINE, check)
+            if points := finder.points(snapshots, histories):
                 return points
             if ":" not in name and not _is_offered(engine, name):
-                _check_type_exists(engine, snapshots, name)
+                _check_type_exists(engine, filter(check, snapshots), name)
                 return []
         by_device = make_filters(name, filters)
         check_names(engine, by_device.requests)
-        return PointFinder(engine, by_device, BY_DEVICE).points(snapshots, histories)
+        return PointFinder(engine, by_device, BY_DEVICE, check).points(snapshots, histories)
 
     def diff(
         self,
@@ -147,12 +150,12 @@ def _is_offered(engine: Engine, name: str) -> bool:
     return (name.lower(),) in rows
 
 
-def _check_type_exists(engine: Engine, snapshots: list[Snapshot], name: str) -> None:
+def _check_type_exists(engine: Engine, snapshots: Iterable[Snapshot], name: str) -> None:
     """Raise InputError unless `name` is a pattern, or an instance type in some snapshot."""
     if "*" in name:
         return
     types: set[str] = set()
-    for batch in in_batches(snapshots):
+    for batch in in_batches(list(snapshots)):
         rows = engine.rows(f"SELECT DISTINCT instance_type FROM ({stored_scan(batch)})")
         types.update(instance_type for (instance_type,) in rows)
         if name.lower() in map(str.lower, types):

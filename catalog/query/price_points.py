@@ -1,12 +1,13 @@
 """The lowest price in each snapshot: from the history's index, or else from its file."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from catalog import hardware
 from catalog.errors import StoreError
 from catalog.query.engine import Engine
 from catalog.query.filters import Filters
@@ -50,10 +51,12 @@ class _Lowest(NamedTuple):
 
 
 class PointFinder:
-    """Follows one question through the history."""
+    """Follows one question through the history, and reads no file that fails `check`."""
 
-    def __init__(self, engine: Engine, filters: Filters, series: Series) -> None:
-        self.engine, self.series = engine, series
+    def __init__(
+        self, engine: Engine, filters: Filters, series: Series, check: Callable[[Snapshot], bool]
+    ) -> None:
+        self.engine, self.series, self.check = engine, series, check
         self.where = all_of(condition.sql for condition in filters.conditions())
         network_filters = (filters.fabric, filters.min_network_gbps, filters.burstable)
         self.reads_network = any(value not in (None, [], ()) for value in network_filters)
@@ -63,13 +66,14 @@ class PointFinder:
     def points(
         self, snapshots: Sequence[Snapshot], histories: Mapping[str, CloudHistory]
     ) -> list[PricePoint]:
-        """Return the points, line by line. The snapshots are intact, each cloud's oldest first."""
+        """Return the points, line by line. Each cloud's snapshots come oldest first."""
         found: list[_Lowest] = []
         unread = list(range(len(snapshots)))
         if self.can_use_index:
             with suppress(StoreError):  # a publish has replaced a part since it was listed
                 found, unread = self._from_index(snapshots, histories)
-        for positions in in_batches(unread):
+        intact = [position for position in unread if self.check(snapshots[position])]
+        for positions in in_batches(intact):
             found += self._from_files(snapshots, positions)
         return [point for line in self._lines(found) for point in _points_of(line, snapshots)]
 
@@ -157,7 +161,9 @@ def _takes_any_kind(filters: Filters) -> bool:
     """Return whether the question is about one accelerator, of any variant and count."""
     requests = filters.requests
     is_bare_name = len(requests) == 1 and requests[0] == AcceleratorRequest(requests[0].name)
-    return is_bare_name and _has_only(filters, _BROAD_FILTERS)
+    # An unlisted name matches in any case, and the index marks each spelling's lowest offer.
+    is_listed = is_bare_name and hardware.facts(requests[0].name) is not None
+    return is_listed and _has_only(filters, _BROAD_FILTERS)
 
 
 def _points_of(line: list[_Lowest], snapshots: Sequence[Snapshot]) -> Iterator[PricePoint]:

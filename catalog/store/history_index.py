@@ -16,7 +16,8 @@ from typing import NamedTuple
 
 from catalog.store.layout import RECORD_FILE, Snapshot, Store, checksum
 
-INDEX_VERSION = 1  # a part of any other version is passed over
+# A part of any other version is passed over. Raise it when the offers get a new column.
+INDEX_VERSION = 1
 # A part has one offer for each value of these, so it can answer a filter on them and no other.
 KIND_COLUMNS = (
     "accelerator",

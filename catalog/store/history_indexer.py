@@ -10,6 +10,7 @@ from pathlib import Path
 
 import duckdb
 
+from catalog.errors import OfferbookError
 from catalog.files import move_over
 from catalog.query.connections import Connection, connect
 from catalog.query.scans import SNAPSHOTS_AT_ONCE, stored_scan
@@ -38,7 +39,7 @@ def update_index(store: Store, cloud: str) -> None:
     """Add new snapshots and drop those that are gone. A failure only leaves `history` slower."""
     try:
         _Indexer(store, cloud).update()
-    except (OSError, duckdb.Error) as error:
+    except (OSError, OfferbookError, duckdb.Error) as error:
         logger.info("%s: the history's index was not updated: %s", cloud, error)
 
 
@@ -104,13 +105,17 @@ class _Indexer:
                 query = _cheapest(list(intact), [entry.number for entry in intact.values()])
                 connection.execute(f"INSERT INTO cheapest {query}")
                 entries += intact.values()
-            return self._write_entries(self._write_rows(connection), entries) if entries else None
+            if not entries:
+                return None
+            return self._write_entries(self._write_rows(connection, entries[-1].id), entries)
 
-    def _write_rows(self, connection: Connection) -> Path:
+    def _write_rows(self, connection: Connection, last_id: str) -> Path:
+        # The id gives each part a file of its own, even where two have the same rows, or none.
         connection.execute(f"""
             COPY (FROM cheapest ORDER BY is_lowest, accelerator, market, entry)
             TO {literal(str(self.scratch))}
-            (FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE {_ROWS_PER_GROUP})""")
+            (FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE {_ROWS_PER_GROUP},
+                KV_METADATA {{last_snapshot: {literal(last_id)}}})""")
         return self._move_into_place(f"{checksum(self.scratch)}.parquet")
 
     def _write_entries(self, rows_path: Path, entries: list[Entry]) -> Part:

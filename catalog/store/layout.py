@@ -246,7 +246,8 @@ class Store:
 
         The records of those in `known`, which is by id, are not read again.
         """
-        found = sorted(self._recorded(cloud, known or {}), key=lambda snapshot: snapshot.order)
+        recorded = set(self._recorded(cloud, known or {}))  # a copied folder repeats a record
+        found = sorted(recorded, key=lambda snapshot: snapshot.order)
         # The staged pointer becomes the pointer, so reading them in this order misses neither.
         staged = self._read_record(cloud, self.staging_dir(cloud) / STAGED_POINTER_FILE)
         head = self.pointed_at(cloud)

@@ -193,3 +193,46 @@ def test_an_index_that_cannot_be_written_stops_no_publish(store):
     (store.root / "history").write_text("in the way")
     refresh(None, DAYS)
     assert history()[-1].snapshot == store.current("acme").id
+
+
+@pytest.mark.parametrize(("name", "filters"), [("H100", {"region": "west"}), ("type0", {})])
+def test_a_file_that_rotted_unnoticed_is_checked_before_it_is_read(store, name, filters):
+    rotten = store.find("acme", history(name, **filters)[1].snapshot)
+    before = rotten.path.stat()
+    rotten.path.write_bytes(rotten.path.read_bytes()[::-1])
+    os.utime(rotten.path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.warns(OfferbookWarning, match="damaged") as caught:
+        points = history(name, **filters)
+    assert len(caught) == 1
+    assert points and rotten.id not in [point.snapshot for point in points]
+
+
+def test_an_unlisted_accelerator_in_two_spellings_has_one_point_a_snapshot(home):
+    for day in range(DAYS):
+        offers = [offer("acme", "a", 1, "Zeta9"), offer("acme", "b", 2, "ZETA9")]
+        stock(offers, observed_at=FIRST_DAY + timedelta(days=day))
+    assert [point.offer.price for point in history("zeta9")] == [1] * DAYS
+
+
+def test_parts_with_the_same_rows_stay_apart(home, monkeypatch):
+    monkeypatch.setattr(history_indexer, "FEWEST_SNAPSHOTS", 1)
+    monkeypatch.setattr(history_indexer, "SNAPSHOTS_PER_PART", 2)
+    offers = [
+        offer("acme", "gpu", 1, "H100", region="west"),
+        offer("acme", "cpu", 1, region="east"),
+    ]
+    for day in range(5):  # only the first refreshes the H100
+        regions = ["east"] if day else None
+        stock(offers, observed_at=FIRST_DAY + timedelta(days=day), regions=regions)
+    store = Store.at(home)
+    assert history() == without_the_index(store)
+    parts = history_index.CloudHistory(store, "acme").parts
+    assert sorted(len(part.entries) for part in parts) == [1, 2, 2]
+
+
+@pytest.mark.parametrize("name", ["{id}", "snapshot={id} copy"])
+def test_a_copy_of_a_snapshots_folder_changes_no_answer(store, name):
+    first = store.history("acme")[1]
+    shutil.copytree(first.path.parent, store.cloud_dir("acme") / name.format(id=first.id))
+    assert history() == without_the_index(store)
+    assert Catalog().snapshot_history("acme") == store.history("acme")
