@@ -106,6 +106,8 @@ class _Folder:
         return {path.relative_to(self.root).as_posix(): _modified_at(path) for path in paths}
 
     def delete(self, name: str) -> None:
+        if (self.root / "locks").is_dir():  # a home is laid out like a mirror, but for these
+            raise StoreError(f"{self.root} is a home's catalog. Publish to a folder of its own.")
         path = self.root / name
         try:
             path.unlink(missing_ok=True)

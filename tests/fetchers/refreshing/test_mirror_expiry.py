@@ -209,3 +209,15 @@ def test_on_s3_removal_needs_the_right_on_the_page(home, tmp_path, monkeypatch):
         monkeypatch.delenv("MOTO_S3_DEFAULT_MAX_KEYS")
         assert snapshot_files() == 2
         assert pulled_price(address, tmp_path / "team") == 2022
+
+
+def test_a_homes_own_history_stays_when_its_folder_is_published_to(home, tmp_path):
+    theirs = tmp_path / "theirs"
+    for year in (2001, 2020):
+        stock([offer("acme", "a", year)], observed_at=f"{year}-01-01", home=theirs)
+    let_hours_pass(theirs)
+    stock([offer("acme", "a", 2021)], observed_at="2021-01-01")
+    keep_days(home, 0)
+    with pytest.warns(catalog.OfferbookWarning, match="is a home's catalog"):
+        Mirror(str(theirs / "catalog")).push()
+    assert years(theirs / "catalog") == [2001, 2020, 2021]
