@@ -65,6 +65,7 @@ def test_first_listings_of_a_process(
 ):
     first, *timed = [{"clouds": CLOUDS, "name_filter": f"H100|absent{n}"} for n in range(5)]
 
+    # Neither side's first call is timed. Ours keeps that call's table, so the rest load nothing.
     def in_a_new_process(name, python):
         def four_calls(_):
             with side(name, python, environment | {"OFFERBOOK_HOME": str(home)}) as call:
