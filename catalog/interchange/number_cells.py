@@ -1,7 +1,6 @@
 """Reading a price list's numbers, with a decimal point or comma as its own values show."""
 
 import re
-from operator import itemgetter
 
 from catalog.errors import InputError
 from catalog.interchange.table import NUMBERS, Row, Table
@@ -19,8 +18,7 @@ class Numbers:
     def __init__(self, table: Table) -> None:
         self._table = table
         columns = [column for column in NUMBERS if column in table.columns]
-        rows = [row for _, row in table.rows]
-        cells = set().union(*(map(itemgetter(column), rows) for column in columns))
+        cells = {row[column] for _, row in table.rows for column in columns}
         texts = {cell for cell in cells if isinstance(cell, str)}
         plain = set(filter(_PLAIN_NUMBER.fullmatch, texts))
         self._known: dict[str | float, float | None] = {text: float(text) for text in plain}

@@ -51,13 +51,16 @@ def stored_scan(
         return f"SELECT {nulls}{position} WHERE false"
     # The files have no cloud column, so it is looked up by the file's position.
     clouds = ", ".join(literal(snapshot.cloud) for snapshot in snapshots)
-    schema = _file_schema(columns)
+    # DuckDB takes 6 ms to bind a schema, which only a file that lacks columns needs. The network
+    # columns were the last to be added.
+    is_any_older = any(snapshot.predates_network for snapshot in snapshots)
+    schema = f", schema = {_file_schema(columns)}" if is_any_older else ""
     files = file_list(snapshot.path for snapshot in snapshots)
     position = ", file_index::INT AS snapshot" if with_snapshot else ""
     where = " WHERE accelerator IS NOT NULL" if accelerated else ""
     return (
         f"SELECT [{clouds}][file_index::INT + 1] AS cloud, {', '.join(columns)}{position} "
-        f"FROM read_parquet({files}, hive_partitioning = false, schema = {schema}){where}"
+        f"FROM read_parquet({files}, hive_partitioning = false{schema}){where}"
     )
 
 

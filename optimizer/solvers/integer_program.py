@@ -19,8 +19,9 @@ SMALL_PROGRAM = 10_000  # variables; HiGHS often solves one in about a second
 
 def count_variables(problem: Problem) -> int:
     """About how many the program has, which decides its time and memory."""
-    places = [np.unique(options.place) for options in problem.options]
-    kinds = [len(np.unique(problem.kind_of[of_task])) for of_task in places]
+    # A plain np.unique imports numpy.ma, which is slow.
+    places = [np.flatnonzero(np.bincount(options.place)) for options in problem.options]
+    kinds = [len(set(problem.kind_of[of_task].tolist())) for of_task in places]
     ends = [(edge.source, edge.target) for edge in problem.data_edges]
     moves = sum(kinds[source] * kinds[target] for source, target in ends)
     stays = sum(min(len(places[source]), len(places[target])) for source, target in ends)
