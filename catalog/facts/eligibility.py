@@ -173,6 +173,8 @@ def _image_obstacles(cloud: str, image: str, abilities: Abilities | None) -> Ite
             reason = f"`image_id` must name a container image on {cloud}, as in docker:ubuntu:24.04"
             yield unsupported(reason, "image_id")
     elif facts.image_pattern and not owner:
+        if "/" in image and _CONTAINER_IMAGE.fullmatch(image):
+            hint += f"; for a container image, write docker:{image}"
         yield unsupported(hint, "image_id")
 
 

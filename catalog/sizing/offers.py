@@ -149,9 +149,14 @@ def _named(engine: Engine, name: str, accelerated: bool) -> str | None:
 def _warn_if_unpriced(engine: Engine, source: str, order: Order) -> None:
     family = order.family
     part = "extended_gib_price" if family.extended_gib(order.size) else "gib_price"
-    if family.cloud in engine.snapshots and not engine.rows(
-        f"SELECT 1 FROM {source} WHERE family = {literal(family.name)} AND {part} > 0 LIMIT 1"
-    ):
+    if family.cloud not in engine.snapshots:
+        return
+    has_parts = f"SELECT 1 FROM {source} WHERE family = {literal(family.name)} AND {part} > 0"
+    is_listed = (
+        f"SELECT 1 FROM {engine.scan([family.cloud])} "
+        f"WHERE {matches('instance_type', order.instance_type)} AND price > 0"
+    )
+    if not any(engine.rows(f"{query} LIMIT 1") for query in (has_parts, is_listed)):
         warn(
             f"The prices held for {family.cloud} lack those of the parts of "
             f"{order.instance_type}. Run `offerbook refresh {family.cloud}`."

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from catalog.config import load_config
-from catalog.errors import InputError, NewerFormatError, StoreError, warn
+from catalog.errors import InputError, NewerFormatError, StoreError, did_you_mean, warn
 from catalog.paths import Home
 from catalog.schema import cloud_name
 from catalog.store.layout import FORMAT_VERSION, RECORD_FILE, Snapshot, Store
@@ -104,8 +104,9 @@ class Mirror:
         snapshots = {cloud: store.current(cloud) for cloud in wanted}
         if not snapshots or None in snapshots.values():
             lacking = [cloud for cloud, snapshot in snapshots.items() if snapshot is None]
+            hint = did_you_mean(lacking[0], store.clouds(), 1) if lacking else ""
             raise InputError(
-                f"You hold no prices for {', '.join(lacking) or 'any cloud'} to publish. "
+                f"You hold no prices for {', '.join(lacking) or 'any cloud'} to publish.{hint} "
                 "Run `offerbook refresh` first."
             )
         rates = {cloud: held for cloud in wanted if (held := store.rates.current(cloud))}

@@ -216,10 +216,10 @@ class Task(Model):
             found.append(f"${name} is not set here. If the task needs it, add it to `envs`")
         if self.max_hours and "hours" in self.model_fields_set:
             found += self._warnings_of_a_cut(self.max_hours)
-        if self.may_need_a_machine:
-            from optimizer.job.task_data import docker_warnings, mount_warnings
+        if self.may_need_a_machine or self.results:
+            from optimizer.job.task_data import docker_warnings, mount_warnings, result_warnings
 
-            found += [*mount_warnings(self), *docker_warnings(self)]
+            found += [*mount_warnings(self), *result_warnings(self), *docker_warnings(self)]
         return [f"task {self.written_name}: {text}" for text in found]
 
     def _warnings_of_a_cut(self, max_hours: float) -> Iterator[str]:

@@ -27,7 +27,7 @@ IGNORED_FIELDS = frozenset(
 _PLACE_FIELDS = ("cloud", "region", "zone")
 _OUTER_FIELDS = (
     *("hours", "num_nodes", "inputs", "output_gb", "workdir", "envs", "setup", "run"),
-    *("sweep", "max_parallel", "max_hours", "enforce_budget"),
+    *("sweep", "max_parallel", "max_hours", "enforce_budget", "results", "file_mounts", "secrets"),
 )
 _IMPLAUSIBLE_CAPABILITY = 20  # from here on, it is a name such as sm_86 with the point left out
 
@@ -91,7 +91,7 @@ def _port_list(value: Any) -> Any:
 def _compute_capability(value: Any) -> float:
     """`8.6`, `8.6+` or the compiler's `sm_86`."""
     text = str(value).strip().lower()
-    if match := re.fullmatch(r"sm_?(\d{2,3})\+?", text):
+    if match := re.fullmatch(r"sm_?(\d{2,3})[af]?\+?", text):
         return int(match[1]) / 10
     match = re.fullmatch(r"(\d+(?:\.\d+)?)\+?", text)
     if not match or not 0 < float(match[1]) < _IMPLAUSIBLE_CAPABILITY:
@@ -170,6 +170,8 @@ class Resources(Model):
 
     @classmethod
     def prepare(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(image := values.get("image_id"), str):
+            values["image_id"] = re.sub("(?i)^docker:", "docker:", image)
         if _lower(values.get("instance_type")) == "tpu-vm":  # SkyPilot's name for any TPU's host
             del values["instance_type"]
         values = set_aside(values, IGNORED_FIELDS & values.keys())

@@ -41,6 +41,16 @@ def mount_warnings(task: "Task") -> Iterator[str]:
                 yield f"`file_mounts.{target}` needs a `store` for its `gb` to count in the plan"
 
 
+def result_warnings(task: "Task") -> Iterator[str]:
+    """Likewise. An entry with a variable can be judged only at the launch."""
+    for source, target in task.results.items():
+        if not file_mounts.VARIABLE.search(f"{source} {target}"):
+            try:
+                file_mounts.parse_result(source, target, {})
+            except InputError as error:
+                yield f"it cannot be launched: {error}"
+
+
 def docker_warnings(task: "Task") -> Iterator[str]:
     with_image = [one for one in plain_alternatives(task.resources) if names_a_container(one)]
     if task.docker_run_options and not with_image:

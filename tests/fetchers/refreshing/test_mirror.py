@@ -89,3 +89,9 @@ def test_older_prices_do_not_move_a_mirror_back(tmp_path):
 
 def test_a_wrong_address_is_named(tmp_path):
     assert "no mirror" in run("refresh", "--mirror", tmp_path, status=2).stderr
+
+
+def test_a_misspelt_cloud_is_named_with_the_one_that_is_held(tmp_path):
+    stock([offer("aws", "m5.large", 0.1)])
+    with pytest.raises(catalog.InputError, match="Did you mean aws"):
+        Mirror(str(tmp_path / "site")).push(["asw"])

@@ -291,7 +291,6 @@ def test_an_oversized_page_is_written_with_a_warning(sample, tmp_path, monkeypat
 
 
 # A plan for an imported size of a flexible shape says that the shape's parts have no prices.
-@pytest.mark.filterwarnings("ignore:The prices held for oci lack those of the parts")
 @pytest.mark.with_starter
 @pytest.mark.parametrize("prices", ["starter", "reference"])
 def test_a_whole_catalog_fits_and_its_blocks_plan(explore, prices, request, tmp_path, monkeypatch):
