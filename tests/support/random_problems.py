@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from optimizer.solvers.problem import NO_SUPPLY, Draws, Edge, Options, Problem
+from optimizer.solvers.solving import Solver
 
 
 def random_problem(seed, tree=False, pools=False, tasks=None, places=None):
@@ -121,3 +122,23 @@ def outcome(problem, choice):
 def every_outcome(problem):
     choices = itertools.product(*(range(len(option.cost)) for option in problem.options))
     return set(filter(None, (outcome(problem, choice) for choice in choices)))
+
+
+def assert_is_best(problem, outcomes, minimize, deadline, budget):
+    """The solver finds the best of the `outcomes` within the limits, and proves it."""
+    within = [
+        (cost, hours)
+        for cost, hours in outcomes
+        if (deadline is None or hours <= deadline) and (budget is None or cost <= budget)
+    ]
+    found = Solver(problem, 60).best(minimize, deadline, budget)
+    if not within:
+        assert found is None
+        return
+    assert found.optimal
+    assert outcome(problem, found.ids) == (found.cost, found.hours)
+    assert (found.cost, found.hours) in within
+    if minimize == "cost":
+        assert found.cost == min(within)[0]
+    else:
+        assert (found.hours, found.cost) == min(entry[::-1] for entry in within)

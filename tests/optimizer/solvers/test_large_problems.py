@@ -18,6 +18,7 @@ from optimizer.solvers.solving import Solver
 from optimizer.solvers.split_sweep import SplitSweep
 from optimizer.solvers.sweep_paths import sweep_cover
 from tests.support.random_problems import (
+    assert_is_best,
     every_outcome,
     outcome,
     random_problem,
@@ -90,22 +91,7 @@ def assert_exact(problem, seed):
         ("time", None, None),
         ("time", None, cost),
     ]:
-        within = [
-            each
-            for each in outcomes
-            if (deadline is None or each[1] <= deadline) and (budget is None or each[0] <= budget)
-        ]
-        found = Solver(problem, 60).best(minimize, deadline, budget)
-        if not within:
-            assert found is None
-            continue
-        assert found.optimal
-        assert outcome(problem, found.ids) == (found.cost, found.hours)
-        assert (found.cost, found.hours) in within
-        if minimize == "cost":
-            assert found.cost == min(within)[0]
-        else:
-            assert (found.hours, found.cost) == min(each[::-1] for each in within)
+        assert_is_best(problem, outcomes, minimize, deadline, budget)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -15,6 +15,7 @@ from optimizer.solvers.limits import Stop
 from optimizer.solvers.solving import Solver
 from optimizer.solvers.tree_solver import solve_forest
 from tests.support.random_problems import (
+    assert_is_best,
     every_outcome,
     groups_at_once,
     outcome,
@@ -58,23 +59,7 @@ def test_every_objective_and_limit_with_pruning(seed, shared):
     for minimize, deadline, budget in itertools.product(
         ("cost", "time"), (None, hours - 1), (None, cost - 1)
     ):
-        within = [
-            outcome
-            for outcome in outcomes
-            if (deadline is None or outcome[1] <= deadline)
-            and (budget is None or outcome[0] <= budget)
-        ]
-        found = Solver(problem, 60).best(minimize, deadline, budget)
-        if not within:
-            assert found is None
-            continue
-        assert found.optimal
-        assert outcome(problem, found.ids) == (found.cost, found.hours)
-        assert (found.cost, found.hours) in within
-        if minimize == "cost":
-            assert found.cost == min(within)[0]
-        else:
-            assert (found.hours, found.cost) == min(entry[::-1] for entry in within)
+        assert_is_best(problem, outcomes, minimize, deadline, budget)
 
 
 @pytest.mark.parametrize("supplies", [False, True])
