@@ -152,5 +152,4 @@ def _storage_mount(
     if persistent is None:
         raise InputError("`persistent` is true or false.")
     gb = parse_size(fields["gb"]).value if "gb" in fields else 0
-    region = fields["region"].lower() if "region" in fields else None
-    return FileMount(target, mode, bucket, local, is_named, persistent, gb, region)
+    return FileMount(target, mode, bucket, local, is_named, persistent, gb, fields.get("region"))

@@ -90,6 +90,9 @@ def _note_users(session: Session, works_by_cluster: dict[str, Work]) -> None:
 def _open_named(session: Session, access: Access, uses: list[tuple[str, BucketMount]]) -> None:
     made, root = MadeBuckets(session.home), access.bucket.root
     region = next((mount.entry.region for _, mount in uses if mount.entry.region), access.region)
+    # AWS's names are in lower case. Another store's, such as US-EAST-04A, must stay as typed.
+    if region and access.store == "s3" and "amazonaws." in (access.endpoint or "amazonaws."):
+        region = region.lower()
     client = _client(replace(access, region=region))
     persistent = any(mount.entry.persistent for _, mount in uses)
     is_new = not client.exists()

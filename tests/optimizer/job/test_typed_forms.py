@@ -34,7 +34,6 @@ def test_a_time_that_could_mean_two_things_is_refused_with_the_forms_that_work(w
         ("store", "gcp", "gcs"),
         ("mode", "mount-cached", "MOUNT_CACHED"),
         ("persistent", "0", "false"),
-        ("region", "US-East-1", "us-east-1"),
     ],
 )
 def test_a_buckets_key_means_the_same_as_its_plain_form(key, typed, plain):

@@ -12,6 +12,7 @@ from catalog.config import load_config
 from catalog.errors import InputError
 from optimizer.job.buckets import parse_uri
 from provisioning import PrecheckError
+from provisioning.storage import lifecycle
 from provisioning.storage.access import access_to
 from tests.support.cli import run, run_json
 from tests.support.machine_fixtures import KEYS, objects_in
@@ -273,3 +274,23 @@ def test_each_exec_gets_what_its_own_copy_names(node, s3, write_job):
         assert run("exec", "demo", job).stdout == f"{key}\n"
     run("exec", "demo", "--", "sleep 1.1; echo the jobs own > data/file")
     assert run("exec", "demo", job).stdout == "the jobs own\n"
+
+
+@pytest.mark.parametrize(
+    ("store", "typed", "sent"),
+    [("s3", "US-East-2", "us-east-2"), ("coreweave", "US-EAST-04A", "US-EAST-04A")],
+)
+def test_only_an_aws_buckets_region_is_put_in_lower_case(
+    toy, home, monkeypatch, store, typed, sent
+):
+    def refuse(access):
+        raise PrecheckError(f"asked in {access.region}")
+
+    monkeypatch.setattr(lifecycle, "_client", refuse)
+    monkeypatch.delenv("AWS_ENDPOINT_URL", raising=False)
+    monkeypatch.setenv("KEY", "a-named-key")
+    keys = {"access_key_from": "KEY", "secret_key_from": "KEY"}
+    configure(home, storage={"s3": keys, "coreweave": keys | {"endpoint": "http://127.0.0.1:1"}})
+    mounts = {"/data": {"name": "ours", "store": store, "region": typed, "mode": "COPY"}}
+    with pytest.raises(PrecheckError, match=f"asked in {sent}"):
+        provisioning.launch(optimizer.plan({"resources": TOY, "file_mounts": mounts}), "demo")
