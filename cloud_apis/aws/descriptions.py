@@ -3,10 +3,12 @@
 import gzip
 import json
 import os
-from functools import cache
+from collections.abc import Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from cloud_apis.aws.errors import sdk_errors
 from cloud_apis.environment import import_sdk
 
 
@@ -15,13 +17,28 @@ def shared_loader(data_path: str | None) -> Any:
     """One botocore loader for all sessions, so that each description is read once."""
     loader = import_sdk("botocore.loaders", "aws").create_loader(data_path)
     loader.file_loader = _JsonFiles()
-    loader.list_available_services = lambda type_name: _folder_names(loader.search_paths)
+    loader.list_available_services = partial(_Services, loader)
     return loader
 
 
-def _folder_names(search_paths: list[str]) -> list[str]:
-    """The services' names. Before it loads one, the SDK would look inside every folder, twice."""
-    return [name for path in search_paths if os.path.isdir(path) for name in os.listdir(path)]
+class _Services:
+    """The services that have a description of one type.
+
+    To learn whether one service is among them, the SDK would look inside every service's folder.
+    """
+
+    def __init__(self, loader: Any, type_name: str) -> None:
+        self._loader, self._type_name = loader, type_name
+
+    def __contains__(self, service: str) -> bool:
+        try:
+            return bool(self._loader.list_api_versions(service, self._type_name))
+        except sdk_errors().DataNotFoundError:
+            return False
+
+    def __iter__(self) -> Iterator[str]:
+        sdks_own = type(self._loader).list_available_services
+        return iter(sdks_own(self._loader, self._type_name))
 
 
 class _JsonFiles:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from botocore.exceptions import UnknownServiceError
 from botocore.loaders import create_loader
 
 from cloud_apis.aws.descriptions import shared_loader
@@ -22,6 +23,14 @@ def test_a_users_own_description_is_preferred(tmp_path):
     own.parent.mkdir(parents=True)
     own.write_text('{"version": "é"}', encoding="utf-8")
     assert shared_loader(str(tmp_path)).load_service_model("sts", "service-2") == {"version": "é"}
+
+
+def test_a_missing_description_raises_what_the_sdk_falls_back_on():
+    with pytest.raises(UnknownServiceError) as ours:
+        shared_loader(None).load_service_model("sts", "waiters-2")
+    with pytest.raises(UnknownServiceError) as its_own:
+        create_loader().load_service_model("sts", "waiters-2")
+    assert str(ours.value) == str(its_own.value)
 
 
 def test_the_driver_loads_nothing_that_a_launch_does_not_use():

@@ -14,9 +14,8 @@ SubnetId = Annotated[str, Field(pattern=r"^subnet-[0-9a-f]+$")]
 
 class AwsSettings(Model):
     vpc: str | None = Field(default=None, min_length=1)  # an id or a Name tag
-    subnet_ids: Annotated[list[SubnetId], WithoutBrackets] = Field(
-        default_factory=list
-    )  # any region
+    # Of any regions.
+    subnet_ids: Annotated[list[SubnetId], WithoutBrackets] = Field(default_factory=list)
     public_ip: bool = True
     allowed_cidrs: Annotated[list[Cidr], WithoutBrackets] = Field(
         default=["0.0.0.0/0"], min_length=1
