@@ -1,5 +1,6 @@
 """Walking a task's failover list until a cluster is up."""
 
+import gc
 import math
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
@@ -121,6 +122,8 @@ class Failover:
         self._session.say(f"{self._name}: trying again in {RETRY_PAUSE_SECONDS} s")
         clock.sleep(RETRY_PAUSE_SECONDS)
         self._session.forget_credentials()
+        # An SDK's clients form cycles that hold sockets, and the command line collects seldom.
+        gc.collect()
 
     def _try_offer(self, placement: Placement, exclusions: Exclusions) -> Cluster | None:
         """Try the offer in each of its zones that is not ruled out."""

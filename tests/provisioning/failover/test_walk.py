@@ -1,3 +1,4 @@
+import weakref
 from contextlib import suppress
 from datetime import timedelta
 
@@ -6,6 +7,7 @@ import pytest
 import optimizer
 import provisioning
 from catalog.errors import InputError, OfferbookWarning, StoreError
+from catalog.gc_pause import collector_paused
 from catalog.times import now
 from cloud_apis.errors import CredentialsError, RejectedError, Scope
 from cloud_apis.quotes import Quote
@@ -178,6 +180,22 @@ def test_retry_until_up_outlasts_a_shortage(toy, faults):
     faults.inject("create_node", "capacity", times=5)
     assert launch(retry_until_up=True).status is Status.UP
     assert len(toy.attempts) == 6
+
+
+def test_retry_until_up_does_not_pile_up_the_clients_of_past_rounds(toy, faults, monkeypatch):
+    alive, make = weakref.WeakSet(), toy.driver.__init__
+
+    def make_with_a_cycle(driver, *arguments):
+        make(driver, *arguments)
+        driver.itself = driver
+        alive.add(driver)
+
+    monkeypatch.setattr(toy.driver, "__init__", make_with_a_cycle)
+    stock(toy.offers()[:1])
+    faults.inject("create_node", "capacity", times=8)
+    with collector_paused():
+        assert launch(retry_until_up=True).status is Status.UP
+        assert 1 <= len(alive) <= 3
 
 
 def test_retry_until_up_gives_up_when_waiting_cannot_help(toy, faults):
