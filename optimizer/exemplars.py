@@ -33,6 +33,7 @@ class Exemplars:
         self._columns: dict[Figure, NDArray[Any]] = {}
         self._numbers: dict[Hashable, dict[Hashable, int]] = {}
         self._table_keys: dict[OfferTable, NDArray[np.intp]] = {}
+        self._origin_positions: dict[Hashable, int] = {}
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -46,9 +47,14 @@ class Exemplars:
             return range(first, len(self.items))
 
     def add_origin(self, origin: Origin) -> int:
+        """Returns its position. Candidates that are found again must add nothing here, as a pickle
+        of several plans holds this as it was for the first of them."""
+        key = origin.table, id(origin.resources)
         with self._lock:
-            self.origins.append(origin)
-            return len(self.origins) - 1
+            if key not in self._origin_positions:
+                self._origin_positions[key] = len(self.origins)
+                self.origins.append(origin)
+            return self._origin_positions[key]
 
     def column(self, figure: Figure, kind: type = np.float64) -> NDArray[Any]:
         """The figure of each exemplar."""
@@ -79,7 +85,8 @@ class Exemplars:
 
     def offer_keys(self) -> NDArray[np.intp]:
         """For each exemplar, a number that stands for the key of its own offer."""
-        return _paired(self.numbered(_machine_key)[1], self.numbered(_site_key)[1])
+        with self._lock:
+            return _paired(self.numbered(_machine_key)[1], self.numbered(_site_key)[1])
 
     def table_keys(self, table: OfferTable) -> NDArray[np.intp]:
         """The same for each row of a table."""

@@ -33,13 +33,16 @@ class OfferSearch:
         self._families = families
         self._infra = [split_infra(text) for text in request.resources.infra or ()]
         self._names_a_zone = any(zone for _, _, zone in self._infra)
-        self._reads_tables = not (request.needs_accelerator or self._names_a_zone)
         is_current = not families.inputs.circumstances.is_first_rules
         self._prefers_workable = is_current and prefers_workable(request.resources)
 
     @property
     def clouds_ruled_out(self) -> list[str]:
         return self.pricer.clouds_ruled_out
+
+    @property
+    def _reads_tables(self) -> bool:
+        return not (self.request.needs_accelerator or self._names_a_zone)
 
     def candidates(self, *, workable: bool, prune: bool) -> Candidates:
         """Those on a workable host, or those on any other. With no preference, all are workable."""

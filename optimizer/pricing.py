@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple, cast
 
 from catalog.config import Prices
@@ -26,6 +27,13 @@ from optimizer.job.resources import Resources
 from optimizer.judge import Judge
 
 _MOST_WAYS_OF_BILLING = 16
+_MOST_BILLINGS = 50_000  # of each way; there is no end to the sizes that are made to order
+
+# A type's name is not enough: a listing's own data can set its disk's rate and its terms.
+_machine_in_region = attrgetter(
+    *("cloud", "region", "instance_type", "market"),
+    *("accelerator", "accelerator_count", "vcpus", "provider_data"),
+)
 
 
 class Inputs(NamedTuple):
@@ -121,9 +129,11 @@ class Pricer:
         """A machine is billed alike in all the zones of its region."""
         if offer.offer_id:
             return self._new_billing(offer)
-        key = offer.cloud, offer.region, offer.instance_type, offer.market
+        key = _machine_in_region(offer)
         billing = self._billings.get(key)
         if billing is None:
+            if len(self._billings) >= _MOST_BILLINGS:
+                self._billings.clear()
             billing = self._billings[key] = self._new_billing(offer)
         return billing
 
@@ -191,6 +201,6 @@ def _kept_billings(inputs: Inputs, wanted: Resources) -> dict[Hashable, Billing]
         "dict[Hashable, dict[Hashable, Billing]]",
         inputs.engine.kept("billings", dict, at_once=True),
     )
-    if len(kept) >= _MOST_WAYS_OF_BILLING:
+    if key not in kept and len(kept) >= _MOST_WAYS_OF_BILLING:
         kept.clear()
     return kept.setdefault(key, {})

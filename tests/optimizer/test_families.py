@@ -3,6 +3,7 @@
 import gc
 import pickle
 import random
+import threading
 
 import pytest
 
@@ -10,7 +11,11 @@ import catalog
 import optimizer
 from catalog.gc_pause import collector_paused
 from catalog.query.search import TIE_BREAK
+from optimizer.candidate import Candidate
+from optimizer.exemplars import Exemplars
+from optimizer.offer_search import OfferSearch
 from optimizer.offer_table import OfferTable
+from tests.support.offers import offer
 
 pytestmark = [
     pytest.mark.with_starter,
@@ -112,3 +117,45 @@ def test_a_plan_that_is_dropped_frees_its_tables_at_once():
         assert plan.tasks[0].failover and tables() > before
         del plan
         assert tables() == before
+
+
+@pytest.mark.parametrize(
+    "size", [{}, {"cpus": "2"}, {"memory": "4x"}, {"cpus": "6+", "memory": "20"}], ids=str
+)
+def test_a_table_admits_and_ranks_the_machines_that_sql_would(size, monkeypatch):
+    def failover():
+        job = {"resources": {"infra": ["gcp/us-west4", "oci/us-ashburn-1"], **size}}
+        return list(optimizer.plan(job).tasks[0].failover)
+
+    from_tables = failover()
+    monkeypatch.setattr(OfferSearch, "_reads_tables", False)
+    assert failover() == from_tables
+
+
+def test_a_frontier_pickles_though_its_failover_lists_are_too_long_to_keep(monkeypatch):
+    monkeypatch.setattr("optimizer.finder._MOST_CANDIDATES_KEPT", 0)
+    tasks = [{"resources": {"infra": "linode", "cpus": f"{cpus}+"}} for cpus in (2, 4, 6, 8)]
+    either = {"resources": {"infra": "aws/us-east-1"}, "hours": {"T4": 3, "A10G": 2}}
+    plans = optimizer.frontier({"tasks": [*tasks, either]})
+    assert len(plans) > 1
+    copies = pickle.loads(pickle.dumps(plans))
+    for copy, task in zip(copies[-1].tasks, plans[-1].tasks, strict=True):
+        assert answers(copy) == answers(task)
+
+
+def test_offer_keys_are_whole_while_another_thread_adds_exemplars(monkeypatch):
+    candidate = Candidate(offer("aws", "m5.2xlarge", 1), *[None] * 7)
+    exemplars = Exemplars([candidate] * 2)
+    other = threading.Thread(target=exemplars.add, args=([candidate],))
+    numbered = exemplars.numbered
+
+    def numbered_and_interrupted(figure):
+        found = numbered(figure)
+        if other.ident is None:
+            other.start()
+            other.join(0.05)
+        return found
+
+    monkeypatch.setattr(exemplars, "numbered", numbered_and_interrupted)
+    assert exemplars.offer_keys().tolist() == [0, 0]
+    other.join()
