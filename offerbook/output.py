@@ -29,8 +29,8 @@ as_of_option = click.option(
     "--as-of", metavar="DATE", help="Use the prices that were current then."
 )
 
-# A column is set to the right if every cell is a price, an age, a percentage or empty.
-_NUMERIC = re.compile(rf"[-+$]*[\d.,]+[%mhd+]?|unknown|never|{UNDATED}|")
+# A column is set to the right if every cell is a price, an age, a duration, a percentage or empty.
+_NUMERIC = re.compile(rf"[-+$]*[\d.,]+[%mhd+]?|( ?[\d,]+ (h|min|s))+|unknown|never|{UNDATED}|")
 # Control characters but tab and newline, and the marks that reverse the text after them.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -85,6 +85,16 @@ def cost_text(known_part: float, is_whole: bool) -> str:
     if is_whole:
         return dollars(known_part)
     return f"{dollars(known_part)}+" if known_part else "unknown"
+
+
+def duration_text(hours: float) -> str:
+    """Return text such as `25 h 7 min`, `3 h` or `40 s`."""
+    if 0 < hours < 1 / 60:
+        return f"{max(1, round(hours * 3600))} s"
+    whole_hours, minutes = divmod(round(hours * 60), 60)
+    if not minutes:
+        return f"{whole_hours:,} h"
+    return f"{whole_hours:,} h {minutes} min" if whole_hours else f"{minutes} min"
 
 
 def price_age_text(offer: Offer) -> str:

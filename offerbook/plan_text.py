@@ -1,22 +1,28 @@
 """A plan, for reading in a terminal."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import click
 
 from catalog.query.search import machines_text
-from offerbook.output import cost_text, dollars, money, price_age_text, print_table, printable
+from offerbook.output import (
+    cost_text,
+    dollars,
+    duration_text,
+    money,
+    price_age_text,
+    print_table,
+    printable,
+)
+from offerbook.plan_bill import PARTS, UNRECORDED_CLOUD, Bill, Line
 from offerbook.sweep_text import Batch, batches, by_sweep, group_label
 from optimizer import Placement, Plan, TaskPlan
 from optimizer.notes import ESTIMATE_MARK, machines_and_place
-from optimizer.plan_forms import cost_parts
 
 _TASKS_EXPLAINED = 12
 _NOTES_SHOWN = 10
 _TASKS_IN_A_FRONTIER_ROW = 3
-_COST_COLUMNS = ("compute", "disk", "egress", "total")
-_PLAN_COLUMNS = ("task", "where", "machines", "hours", "$/node-hour", *_COST_COLUMNS, "age")
+_PLAN_COLUMNS = ("task", "where", "machines", "takes", "$/node-hour", *PARTS, "total", "age")
 
 
 def machine_text(placement: Placement) -> str:
@@ -44,27 +50,18 @@ def price_text(placement: Placement) -> str:
     return text
 
 
-def cost_cells(*placements: Placement) -> list[str]:
-    """Compute, disk, egress and total, summed. An unknown part never shows as a plain number."""
-    rows = [[*cost_parts(one), (one.cost.total, not one.unknown_costs)] for one in placements]
-    return [
-        cost_text(sum(known for known, _ in column), all(is_whole for _, is_whole in column))
-        for column in zip(*rows, strict=True)
-    ]
-
-
 def batch_cells(batch: Batch) -> tuple[str, str, str, str]:
-    """Where, on what, for how many hours and at what price each task of a batch runs."""
+    """Where, on what, for how long and at what price each task of a batch runs."""
     first = batch.placements[0]
     if batch.kinds == 1:
-        return first.offer.place, machine_text(first), f"{first.hours:.5g}", price_text(first)
+        return first.offer.place, machine_text(first), duration_text(first.hours), price_text(first)
     places = {one.offer.place for one in batch.placements}
     hours = sorted(one.hours for one in batch.placements)
     prices = sorted(one.hourly_price or 0 for one in batch.placements)  # None: all are prepaid
     return (
         first.offer.place if len(places) == 1 else f"{len(places):,} places",
         f"{batch.kinds:,} other offers",
-        _range_text(f"{hours[0]:.5g}", f"{hours[-1]:.5g}"),
+        _range_text(duration_text(hours[0]), duration_text(hours[-1])),
         _range_text(money(prices[0]), money(prices[-1])),
     )
 
@@ -73,40 +70,46 @@ def _range_text(least: str, most: str) -> str:
     return least if least == most else f"{least} to {most}"
 
 
-def total_text(plan: Plan) -> str:
+def total_text(plan: Plan, bill: Bill) -> str:
     least = "at least " if plan.unknown_costs else ""
     quality = "optimal" if plan.optimal else f"within {plan.gap:.2%} of optimal"
-    return f"{least}${dollars(plan.total_cost)} over {plan.total_hours:.5g} h ({quality})"
+    return f"{least}${bill.known_text} over {duration_text(plan.total_hours)} ({quality})"
 
 
 def print_plan(plan: Plan) -> None:
-    groups = by_sweep(plan.tasks)
-    print_table(_PLAN_COLUMNS, (_batch_row(batch) for group in groups for batch in batches(group)))
-    click.secho(f"\nTotal: {total_text(plan)}", bold=True)
+    groups, bill = by_sweep(plan.tasks), Bill.of(plan)
+    _print_tasks([batch for group in groups for batch in batches(group)], bill)
+    click.secho(f"\nTotal: {total_text(plan, bill)}", bold=True)
     click.echo(printable(f"Not counted: {'; '.join(plan.not_counted)}."))
     if plan.job.max_parallel and any(task.waits_for for task in plan.tasks):
         click.echo(f"Tasks take turns: `max_parallel` lets {plan.job.max_parallel:,} run at once.")
     for group in groups[:_TASKS_EXPLAINED]:
-        _explain(group)
+        _explain(group, bill)
     if len(groups) > _TASKS_EXPLAINED:
         click.echo("\nFor the other tasks' runners-up, add --format json.")
     if len(groups) < len(plan.tasks):
         click.echo("\nA sweep's costs are summed. For each of its tasks, add --format csv or json.")
 
 
-def _batch_row(batch: Batch) -> tuple[str, ...]:
+def _print_tasks(rows: Sequence[Batch], bill: Bill) -> None:
+    first_in_row = {name: batch.names[0] for batch in rows for name in batch.names}
+    bill_of = bill.split(lambda line: first_in_row[line.task])
+    print_table(_PLAN_COLUMNS, (_batch_row(batch, bill_of[batch.names[0]]) for batch in rows))
+
+
+def _batch_row(batch: Batch, bill: Bill) -> tuple[str, ...]:
     offers = [placement.offer for placement in batch.placements]
     oldest = max(offers, key=lambda offer: (offer.undated, offer.age_days or 0))
-    where, machines, hours, price = batch_cells(batch)
+    where, machines, takes, price = batch_cells(batch)
     machines = marked(machines, *batch.placements)
-    costs = cost_cells(*batch.placements)
-    return batch.label, where, machines, hours, price, *costs, price_age_text(oldest)
+    costs = [*(bill.part(name).text for name in PARTS), bill.text]
+    return batch.label, where, machines, takes, price, *costs, price_age_text(oldest)
 
 
-def _explain(group: Sequence[TaskPlan]) -> None:
+def _explain(group: Sequence[TaskPlan], bill: Bill) -> None:
     """Give the notes of a task or a sweep, and the runners-up of its first task."""
     notes = list(dict.fromkeys(note for task in group for note in task.notes))
-    lines = [f"  Items: {items_text(group)}"]
+    lines = [f"  Items: {items_text(group, bill)}"]
     lines += [f"  Note: {note}" for note in notes[:_NOTES_SHOWN]]
     if len(notes) > _NOTES_SHOWN:
         lines.append(f"  And {len(notes) - _NOTES_SHOWN:,} more notes; --format json has them all")
@@ -116,18 +119,16 @@ def _explain(group: Sequence[TaskPlan]) -> None:
     click.echo(printable("\n".join(["", group_label(group), *lines])))
 
 
-def items_text(placements: Sequence[Placement]) -> str:
+def items_text(group: Sequence[TaskPlan], bill: Bill) -> str:
     """Their items, summed. One that another cloud bills than the machine's says which."""
-    costs: dict[str, float] = defaultdict(float)
-    for placement in placements:
-        for item in placement.items:
-            is_own = item.billed_by in (placement.offer.cloud, None)
-            biller = "" if is_own else f" (billed by {item.billed_by})"
-            if item.cost or item.name == "machine":
-                costs[item.name.replace("_", " ") + biller] += item.cost
-    return ", ".join(
-        f"{name} {'-' if cost < 0 else ''}${dollars(abs(cost))}" for name, cost in costs.items()
-    )
+    cloud_of = {task.name: task.offer.cloud for task in group}
+
+    def label(line: Line) -> str:
+        is_own = line.cloud in (cloud_of[line.task], UNRECORDED_CLOUD)
+        return line.name if is_own else f"{line.name} (billed by {line.cloud})"
+
+    items = bill.where(lambda line: line.task in cloud_of).split(label)
+    return ", ".join(f"{name} {item.dollar_text}" for name, item in items.items())
 
 
 def print_placements(placements: Sequence[Placement]) -> None:

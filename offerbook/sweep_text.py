@@ -12,6 +12,7 @@ class Batch(NamedTuple):
     """Tasks that share a line: all on the same kind of machine, or else all the rest of a sweep."""
 
     label: str
+    names: list[str]  # of the tasks
     placements: list[Placement]
     kinds: int = 1  # of machine, place and price
 
@@ -36,15 +37,21 @@ def batches(
     group: Sequence[TaskPlan], placement_of: Callable[[TaskPlan], Placement] = lambda task: task
 ) -> list[Batch]:
     """A group's placements by kind, the commonest first, in at most MACHINES_SHOWN batches."""
-    by_kind: dict[tuple[object, ...], list[Placement]] = {}
-    for placement in map(placement_of, group):
-        by_kind.setdefault(_kind(placement), []).append(placement)
-    kinds = sorted(by_kind.values(), key=len, reverse=True)
+    placements = {task.name: placement_of(task) for task in group}
+    names_by_kind: dict[tuple[object, ...], list[str]] = {}
+    for name, placement in placements.items():
+        names_by_kind.setdefault(_kind(placement), []).append(name)
+
+    def batch_of(kinds: Sequence[list[str]]) -> Batch:
+        names = [name for alike in kinds for name in alike]
+        label = group_label(group, len(names))
+        return Batch(label, names, [placements[name] for name in names], len(kinds))
+
+    kinds = sorted(names_by_kind.values(), key=len, reverse=True)
     shown = kinds if len(kinds) <= MACHINES_SHOWN else kinds[: MACHINES_SHOWN - 1]
-    found = [Batch(group_label(group, len(alike)), alike) for alike in shown]
+    found = [batch_of([alike]) for alike in shown]
     if others := kinds[len(shown) :]:
-        rest = [placement for alike in others for placement in alike]
-        found.append(Batch(group_label(group, len(rest)), rest, len(others)))
+        found.append(batch_of(others))
     return found
 
 

@@ -13,7 +13,7 @@ from offerbook.output import (
     print_table,
     say,
 )
-from offerbook.plan_text import batch_cells, cost_cells, marked
+from offerbook.plan_text import batch_cells, marked
 from offerbook.sweep_text import Batch, batches, by_sweep
 from optimizer import Placement, Plan, TaskPlan
 from optimizer.costs.charges import ADDRESS, LOAD_BALANCER
@@ -85,14 +85,12 @@ def say_cost_of_forgetting(launchable: Launchable, plan: Plan, task: TaskPlan) -
 
 
 def _batch_sentence(batch: Batch) -> str:
-    where, machines, hours, price = batch_cells(batch)
-    if batch.kinds == 1:
-        hours = f"{batch.placements[0].hours:.4g}"
+    where, machines, takes, price = batch_cells(batch)
     undated = " (an undated price)" if any(one.offer.undated for one in batch.placements) else ""
     in_all, each = (" in all", " each") if len(batch.placements) > 1 else ("", "")
     return (
         f"{batch.label}: {machines} in {where}, ${price} a node-hour{undated}, "
-        f"${_total_text(batch)}{in_all} for {hours} h{each}"
+        f"${_total_text(batch)}{in_all} for {takes}{each}"
     )
 
 
@@ -150,8 +148,8 @@ def _say_caveats(
 
 
 def _total_text(batch: Batch) -> str:
-    *_, total = cost_cells(*batch.placements)
-    return total
+    known_part = sum(one.cost.total for one in batch.placements)
+    return cost_text(known_part, not any(one.unknown_costs for one in batch.placements))
 
 
 def _highest_uncapped_price(plan: Plan, task: TaskPlan) -> float:
@@ -199,9 +197,10 @@ def _print_attempt_table(
         rows += [
             _attempt_cells(1, batch) for batch in batches(group, lambda task: first[task.name])
         ]
+        name = group[0].name
         limit = _ATTEMPTS_SHOWN if len(group) == 1 else _ATTEMPTS_SHOWN_FOR_A_SWEEP
         for number, placement in enumerate(islice(launchable.attempts(group[0]), 1, limit), 2):
-            rows.append(_attempt_cells(number, Batch(group[0].name, [placement])))
+            rows.append(_attempt_cells(number, Batch(name, [name], [placement])))
             is_cut_short |= number == _ATTEMPTS_SHOWN
     print_table(("task", "attempt", "where", "machines", "$/node-hour", "total"), rows)
     if is_cut_short:

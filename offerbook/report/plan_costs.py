@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
 
+from offerbook.plan_bill import PARTS, Bill
 from offerbook.report.markup import Html, counted, joined, tag
-from offerbook.report.plan_bill import PARTS, Bill
 
 _TASK_BARS = 10
 _TASKS_NAMED = 3
@@ -12,7 +12,7 @@ _TASKS_NAMED = 3
 
 def by_task(bill: Bill) -> Html:
     """Return a bar for each of the most expensive tasks, and one for all the others."""
-    bars = list(bill.split(attrgetter("task")).items())
+    bars = list(_largest_first(bill, "task").items())
     others = {name for name, _ in bars[_TASK_BARS:]}
     if len(others) > 1:
         rest = bill.where(lambda line: line.task in others)
@@ -23,13 +23,19 @@ def by_task(bill: Bill) -> Html:
 
 def by_cloud(bill: Bill) -> Html:
     """Return a bar for each cloud, with the items that it bills beneath it."""
-    clouds = bill.split(attrgetter("cloud"))
+    clouds = _largest_first(bill, "cloud")
     full_width = _largest(clouds.values())
     rows = []
     for cloud, own in clouds.items():
         rows.append(_bar(cloud, own, full_width))
-        rows += _item_rows(cloud, own.split(attrgetter("name")))
+        rows += _item_rows(cloud, _largest_first(own, "name"))
     return joined(rows)
+
+
+def _largest_first(bill: Bill, field: str) -> dict[str, Bill]:
+    """Return a bill for each value of one field of the lines."""
+    bills = bill.split(attrgetter(field))
+    return dict(sorted(bills.items(), key=lambda entry: -entry[1].units))
 
 
 def _largest(bills: Iterable[Bill]) -> int:

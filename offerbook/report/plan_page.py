@@ -6,20 +6,11 @@ from pathlib import Path
 
 from catalog import Offer
 from catalog.times import age_text, now
-from offerbook.output import UNDATED
-from offerbook.plan_text import machine_text, marked, price_text
+from offerbook.output import UNDATED, duration_text
+from offerbook.plan_bill import PARTS, Bill
+from offerbook.plan_text import machine_text, marked, price_text, total_text
 from offerbook.report import plan_costs
-from offerbook.report.markup import (
-    Html,
-    counted,
-    duration_text,
-    folded,
-    joined,
-    tag,
-    with_code,
-    write_page,
-)
-from offerbook.report.plan_bill import PARTS, Bill
+from offerbook.report.markup import Html, counted, folded, joined, tag, with_code, write_page
 from offerbook.report.plan_graph import task_graph
 from offerbook.report.plan_reasons import reasons
 from offerbook.report.plan_request import request
@@ -44,7 +35,7 @@ def write_plan_page(plan: Plan, path: Path) -> None:
         "plan",
         ["plan.js"],
         title=f"Plan for {plan.job.name}" if plan.job.name else "Plan",
-        total=_total_text(plan, bill),
+        total=total_text(plan, bill),
         scope=f"{counted(len(plan.tasks), 'task')}. Costs in USD. Written on {now():%Y-%m-%d}.",
         request=request(plan),
         notices=joined(notices),
@@ -56,12 +47,6 @@ def write_plan_page(plan: Plan, path: Path) -> None:
         totals=_cost_cells(bill),
         reasons=reasons(plan, bill),
     )
-
-
-def _total_text(plan: Plan, bill: Bill) -> str:
-    least = "at least " if plan.unknown_costs else ""
-    quality = "optimal" if plan.optimal else f"within {plan.gap:.2%} of optimal"
-    return f"{least}${bill.known_text} over {duration_text(plan.total_hours)} ({quality})"
 
 
 def _number_cell(heading: str, text: str) -> Html:

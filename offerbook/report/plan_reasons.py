@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from offerbook.plan_text import machine_text
+from offerbook.plan_bill import Bill
+from offerbook.plan_text import items_text, machine_text
 from offerbook.report.markup import Html, folded, joined, tag, with_code
-from offerbook.report.plan_bill import Bill, Line
 from offerbook.sweep_text import by_sweep, group_label
 from optimizer import Plan, TaskPlan
 from optimizer.notes import machines_and_place
@@ -39,17 +39,5 @@ def _explained(group: Sequence[TaskPlan], bill: Bill) -> Html:
         tag("p", f"Chosen{whose}: {machine_text(first)} in {first.offer.place}"),
         tag("ul", *runners_up),
         folded([tag("p", "Note: ", with_code(note)) for note in notes], shown=_NOTES_IN_VIEW),
-        tag("p", f"Items: {_items_text(group, bill)}", class_="items muted"),
+        tag("p", f"Items: {items_text(group, bill)}", class_="items muted"),
     )
-
-
-def _items_text(group: Sequence[TaskPlan], bill: Bill) -> str:
-    """Their items, summed. One that another cloud bills than the machine's says which."""
-    cloud_of = {task.name: task.offer.cloud for task in group}
-
-    def label(line: Line) -> str:
-        is_own = line.cloud == cloud_of[line.task]
-        return line.name if is_own else f"{line.name} (billed by {line.cloud})"
-
-    items = bill.where(lambda line: line.task in cloud_of).split(label)
-    return ", ".join(f"{name} {item.dollar_text}" for name, item in items.items())

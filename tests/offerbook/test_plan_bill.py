@@ -1,13 +1,16 @@
-"""The rounding behind the plan page's figures."""
+"""The rounding behind a plan's figures, as text and as a page."""
 
 import random
+import re
 from collections import defaultdict
+from decimal import Decimal
 from operator import attrgetter
 
 import pytest
 
 import optimizer
-from offerbook.report.plan_bill import Bill
+from offerbook.plan_bill import Bill
+from tests.support.cli import run
 from tests.support.offers import offer, stock
 
 
@@ -45,3 +48,27 @@ def test_rounding_moves_no_task_by_a_cent_and_does_not_pile_up(is_sweep):
 def test_a_task_that_costs_under_a_cent_is_not_shown_as_free():
     stock([offer("lambda", "m", 0.0042)])
     assert Bill.of(planned([{"name": "tiny"}])).text == "0.0042"
+
+
+def test_the_text_plans_figures_add_up_as_they_are_shown(tmp_path):
+    stock([offer("aws", "m", 0.1337)])
+    job = tmp_path / "job.yaml"
+    job.write_text(
+        "tasks: [{name: a, hours: 0.41}, {name: b, hours: 0.78}, {name: c, hours: 1.3},"
+        " {name: d, hours: 0.17, sweep: {SEED: [1, 2, 3]}}]"
+    )
+    shown = run("plan", job).stdout
+    rows = shown.partition("\n\n")[0].splitlines()[1:]
+    totals = []
+    for row, items in zip(rows, re.findall("Items: .*", shown), strict=True):
+        *parts, total = map(Decimal, row.split()[-5:-1])
+        assert sum(parts) == total == sum(map(Decimal, re.findall(r"\$([\d.]+)", items)))
+        totals.append(total)
+    assert f"Total: ${sum(totals)} over" in shown
+
+
+def test_the_text_plan_gives_times_in_hours_and_minutes():
+    stock([offer("aws", "m", 0.1337)])
+    shown = run("plan", "--cpus", "1+", "--hours", "25.122").stdout
+    assert " 25 h 7 min " in shown.splitlines()[1]
+    assert "over 25 h 7 min (optimal)" in shown

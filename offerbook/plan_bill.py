@@ -70,12 +70,11 @@ class Bill:
         return self.where(lambda line: line.part == name)
 
     def split(self, key: Callable[[Line], str]) -> dict[str, "Bill"]:
-        """A bill for each value of `key`, the largest first."""
+        """A bill for each value of `key`, in the order of their first lines."""
         lines_of = defaultdict(list)
         for line in self.lines:
             lines_of[key(line)].append(line)
-        bills = {name: Bill(lines, self.decimals) for name, lines in lines_of.items()}
-        return dict(sorted(bills.items(), key=lambda entry: -entry[1].units))
+        return {name: Bill(lines, self.decimals) for name, lines in lines_of.items()}
 
 
 def _decimals_for(tasks: Iterable[TaskPlan]) -> int:
