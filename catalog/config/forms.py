@@ -20,6 +20,8 @@ _SECONDS_BY_UNIT = {
 _PART = re.compile(r"(\d{1,6}(?:\.\d+)?|\.\d+)\s*([a-z]+)\s*")
 # As Slurm writes it. With only two parts, `1:30` could be hours or minutes.
 _CLOCK = re.compile(r"(?:(\d{1,4})-)?(\d{1,4}):([0-5]\d):([0-5]\d)")
+# Among days, `6m` is as likely to mean months.
+_BARE_M = re.compile(r"(?i)(?<![a-z])m(?![a-z])")
 _LONGEST_TIME = 100  # characters
 
 
@@ -46,15 +48,18 @@ def seconds_in(value: Any) -> float | None:
 def in_units_of(unit: str, value: Any) -> Any:
     """A time as a number of `unit`s, such as "hour". A plain number is left as it is."""
     if (seconds := seconds_in(value)) is not None:
+        if unit == "day" and _BARE_M.search(value):
+            raise ValueError(f"`m` in {value!r} could be months or minutes. Write `mo` or `min`.")
         return seconds / _SECONDS_BY_UNIT[unit]
     if not isinstance(value, str):
         return value
     with suppress(ValueError):
         float(value)
         return value
+    examples = "2 weeks or 6 months" if unit == "day" else "90m, 1h30m or 2 days"
     raise ValueError(
         f"{value[:40]!r} is not a length of time. Write a number of {unit}s, or a time such as "
-        "90m, 1h30m or 2 days."
+        f"{examples}."
     )
 
 

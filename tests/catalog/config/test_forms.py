@@ -56,6 +56,7 @@ def test_a_clouds_setting_means_the_same_as_its_plain_form(load, cloud, typed, p
 
 def test_history_is_kept_for_a_time_in_any_unit(load):
     assert load("history: {keep_days: 2 weeks}").history.keep_days == 14
+    assert load("history: {keep_days: 12mo}").history.keep_days == 365
 
 
 @pytest.mark.parametrize(
@@ -98,6 +99,8 @@ def test_a_key_in_place_of_a_setting_is_refused_and_not_repeated(load, setting, 
         ("storage: {s3: {public_buckets: [s3://noaa/csv]}}", "Write its name, with no path"),
         ("defaults: {autostop: 30m}", "goes under `defaults.resources`"),
         ("history: {keep_days: forever}", "Write a number of days"),
+        ("history: {keep_days: 6m}", "months or minutes"),
+        ("history: {keep_days: 1y 6 M}", "months or minutes"),
     ],
 )
 def test_a_slip_is_answered_with_its_fix(load, text, advice):
