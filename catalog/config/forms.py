@@ -75,7 +75,9 @@ def in_any_case(*choices: str) -> BeforeValidator:
 
 
 def _names(value: Any) -> Any:
-    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    return [name.strip() for name in value.split(",") if name.strip()]
 
 
 # For a list of names that hold no comma: `a` and `a, b` need no brackets.

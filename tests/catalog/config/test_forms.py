@@ -38,6 +38,7 @@ def test_lengths_of_time(written, seconds):
         ("gcp", "source_ranges: 10.0.0.0/8", "source_ranges: [10.0.0.0/8]"),
         ("do", "vpcs: {NYC1: id}", "vpcs: {nyc1: id}"),
         ("kubernetes", "contexts: prod", "contexts: [prod]"),
+        ("kubernetes", "contexts: prod, test,", "contexts: [prod, test]"),
         ("kubernetes", "service_type: nodeport", "service_type: NodePort"),
         ("kubernetes", "stuck_seconds: 2m", "stuck_seconds: 120"),
         ("lambda", "ending_key: {variable: $KEY}", "ending_key: {variable: KEY}"),
