@@ -63,6 +63,13 @@ def test_a_plan_is_billed_by_its_own_request_and_prices():
     assert len(set(costs)) == len(cases)
 
 
+def test_the_smaller_default_disk_is_not_kept_for_a_task_with_its_own_image():
+    stock([offer("gcp", "n1-standard-8", 1, region="us-central1")])
+    usual = planned({}).cost.disk
+    with_image = planned({"image_id": "projects/ours/global/images/trainer"}).cost.disk
+    assert usual < with_image == planned({"disk_size": 256}).cost.disk
+
+
 def test_only_so_many_billings_are_kept(monkeypatch):
     monkeypatch.setattr("optimizer.pricing._MOST_BILLINGS", 3)
     names = [f"type{number}" for number in range(8)]
