@@ -133,9 +133,13 @@ class Alternatives:
     def _senders(self) -> list[Sender]:
         return list(map(self.costing.sender, self.costing.tasks, self.chosen, self.billed_hours))
 
+    @cached_property
+    def placements(self) -> list[Placement]:
+        planned = zip(self.costing.tasks, self.chosen, self.billed_hours, strict=True)
+        return [self.costing.placement(*one, self._senders) for one in planned]
+
     def planned(self, task: int) -> Placement:
-        costing, hours = self.costing, self.billed_hours[task]
-        return costing.placement(costing.tasks[task], self.chosen[task], hours, self._senders)
+        return self.placements[task]
 
     def tariffs_paid(self, task: int) -> Iterator[tuple[Place, Tariff, float]]:
         """For each transfer that the planned task pays for: its source, its tariff and its GB."""

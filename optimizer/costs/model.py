@@ -18,7 +18,7 @@ from optimizer.costs.interruptions import expected_hours
 from optimizer.costs.items import Bill, Sender, offer_origin
 from optimizer.costs.network import Network
 from optimizer.costs.places import Place
-from optimizer.costs.transfer import OWN_RATE, transfer_hours
+from optimizer.costs.transfer import OWN_RATE, Tariffs, transfer_hours
 from optimizer.finder import NO_LEEWAY, Finder, Leeway
 from optimizer.hours import Lasting, hours_for
 from optimizer.job.jobs import Job, Task
@@ -45,7 +45,9 @@ class Costing:
     """The cost model for one job. It keeps no hold on the catalog, so that a plan can pickle."""
 
     @collector_paused()
-    def __init__(self, job: Job, finder: Finder, leeway: Mapping[str, Leeway]) -> None:
+    def __init__(
+        self, job: Job, finder: Finder, leeway: Mapping[str, Leeway], tariffs: Tariffs
+    ) -> None:
         """`leeway` is by the name of a task, for those that have any."""
         inputs = finder.inputs
         self.job = job
@@ -53,7 +55,7 @@ class Costing:
         self.counts_whole_bill = inputs.circumstances.counts_whole_bill
         self.tasks = job.in_order()
         self.position = {task.name: position for position, task in enumerate(self.tasks)}
-        self.tariffs = inputs.tariffs
+        self.tariffs = tariffs
         self._least_prices: dict[Place, float] = {}
         self.flows = flows_of(self.tasks, counts_copies=self.counts_whole_bill)
         check_locations(self.flows, inputs.engine)

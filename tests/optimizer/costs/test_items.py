@@ -354,6 +354,19 @@ def test_transfers_that_share_a_free_allowance_say_what_they_cost_together():
     assert "together, these would cost $1,488.00 more" in warnings
 
 
+@pytest.mark.parametrize(("readers", "cloud"), [(2, "oci"), (3, "aws")])
+def test_a_free_allowance_draws_a_task_only_while_it_covers_all_its_readers(readers, cloud):
+    stock([offer("oci", "VM.m", 1, region="af-johannesburg-1")])
+    stock([offer("aws", "m", 2, region="us-east-1")])
+    reader = {"after": ["source"], "resources": {"infra": "aws"}}
+    tasks = [{"name": "source", "output_gb": 4000}, *[reader] * readers]
+    plan = optimizer.plan({"tasks": tasks})
+    assert plan.tasks[0].offer.cloud == cloud
+    assert plan.optimal and sum(task.cost.egress for task in plan.tasks) == 0
+    assert not any("together" in warning for warning in plan.warnings)
+    assert optimizer.planner.plan_again(plan, Catalog()).total_cost == plan.total_cost
+
+
 def test_an_estimated_rate_is_marked_on_the_frontier_and_on_a_runner_up():
     stock([offer("aws", "m", 1, region="us-east-1"), offer("aws", "m", 2, region="ap-southeast-5")])
     assert "ap-southeast-5 [estimated rate]: $" in run("plan", "--hours", "1").stdout
