@@ -2,13 +2,14 @@
 
 from functools import cache
 
-from catalog.schema import Offer
+from catalog.schema import Offer, replacer
 from catalog.sizing.family import UNIT_PRICES, compact_json
 from catalog.sizing.gcp import CustomSeries, families
-from fetchers.gcp.series import Bill, Product, product_named, total
+from fetchers.gcp.series import Bill, Product, product_named, totals
 from fetchers.gcp.skus import PriceList
 
 _SKU_ENDINGS = {"vcpu": "Core", "gib": "Ram", "extended_gib": "Extended Ram"}
+_with_data = replacer("provider_data")
 
 
 @cache
@@ -25,16 +26,23 @@ def custom_products() -> set[str]:
 
 
 def with_unit_prices(rows: list[Offer], gpus: Bill, prices: PriceList) -> list[Offer]:
-    """Return one machine's rows, with the prices of the parts if it is a series' template."""
+    """Return a machine's rows in one region, with its parts' prices if it is a series' template."""
     series = _by_template().get(rows[0].instance_type) if rows else None
-    return [_as_template(row, series, gpus, prices) for row in rows] if series else rows
+    if series is None:
+        return rows
+    one_of_each_market = {row.market: row for row in rows}
+    data = {
+        market: _template_data(row, series, gpus, prices)
+        for market, row in one_of_each_market.items()
+    }
+    return [_with_data(row, data[row.market]) for row in rows]
 
 
-def _as_template(row: Offer, series: CustomSeries, gpus: Bill, prices: PriceList) -> Offer:
+def _template_data(row: Offer, series: CustomSeries, gpus: Bill, prices: PriceList) -> str:
     region = row.region or ""
     found = {part: prices.find(sku, region, row.market) for part, sku in _parts(series).items()}
-    found["gpus"] = total(gpus, prices, region, row.market)
+    found["gpus"] = totals(gpus, prices, region, [row.market]).get(row.market)
     known = {part: round(price, 9) for part, price in found.items() if price}
     # Kept even if empty: it says that the SKUs were looked for, so that none is estimated.
     kept = {series.name: known} if "vcpu" in known and "gib" in known else {}
-    return row._replace(provider_data=compact_json(row.launch_data | {UNIT_PRICES: kept}))
+    return compact_json(row.launch_data | {UNIT_PRICES: kept})

@@ -4,7 +4,8 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 from catalog.facts.gcp_hosts import HostLimit, can_host, host_limit, host_limits
 from catalog.facts.machines import machine_table
@@ -21,6 +22,17 @@ Offered = dict[str, dict[Offer, Zones]]  # by region: each shape, and where it i
 _WITHDRAWN = ("OBSOLETE", "DELETED")  # a type that is only DEPRECATED can still be created
 _ARCHITECTURES = {"ARM64": "arm64", "X86_64": "x86_64"}
 _NAMES_A_DISK = re.compile(r"(?<!no)lssd")
+
+
+class _Hardware(NamedTuple):
+    """What the API says of a machine type."""
+
+    name: str
+    vcpus: int
+    memory_mib: int
+    arch: str | None
+    devices: tuple[str, int] | None  # their type and count
+    has_ssd: bool
 
 
 def machine_offers(
@@ -51,6 +63,7 @@ def machine_offers(
 
 def _offered_shapes(machines: Listing, skipped: Counter[str]) -> Offered:
     offered: Offered = defaultdict(dict)
+    shape_of = cache(_shape)  # every zone lists much the same types
     for place, items in machines.items():
         for item in items.values():
             if _is_withdrawn(item):
@@ -58,7 +71,7 @@ def _offered_shapes(machines: Listing, skipped: Counter[str]) -> Offered:
             elif "custom-" in item["name"]:  # the series' own SKUs would price it too low
                 skipped["listings of custom machine types, which are priced when asked for"] += 1
             else:
-                offered[place.region].setdefault(_shape(item), {})[place.zone] = None
+                offered[place.region].setdefault(shape_of(_hardware(item)), {})[place.zone] = None
     return offered
 
 
@@ -66,24 +79,30 @@ def _is_withdrawn(item: dict[str, Any]) -> bool:
     return item.get("deprecated", {}).get("state") in _WITHDRAWN
 
 
-def _shape(item: dict[str, Any]) -> Offer:
+def _hardware(item: dict[str, Any]) -> _Hardware:
+    devices = None
+    if accelerators := item.get("accelerators"):
+        devices = accelerators[0]["guestAcceleratorType"], accelerators[0]["guestAcceleratorCount"]
+    arch = _ARCHITECTURES.get(item.get("architecture", ""))
+    has_ssd = bool(item.get("bundledLocalSsds", {}).get("partitionCount"))
+    return _Hardware(item["name"], item["guestCpus"], item["memoryMb"], arch, devices, has_ssd)
+
+
+def _shape(listed: _Hardware) -> Offer:
     """A machine type's hardware, as an offer with no place or price.
 
     Our table outranks the API, which gives neither disk sizes nor fractions of a GPU.
     """
-    name = item["name"]
-    columns: dict[str, Any] = {"vcpus": float(item["guestCpus"])}
-    columns["memory_gib"] = item["memoryMb"] / 1024
-    columns["arch"] = _ARCHITECTURES.get(item.get("architecture", ""))
-    if columns["arch"] is None and series_of(name):
+    name = listed.name
+    columns: dict[str, Any] = {"vcpus": float(listed.vcpus), "arch": listed.arch}
+    columns["memory_gib"] = listed.memory_mib / 1024
+    if listed.arch is None and series_of(name):
         columns["arch"] = "x86_64"  # the table lists every Arm type of the known series
     if name in machine_table("gcp"):
         return Offer("gcp", name, **columns | machine_table("gcp")[name])
-    if accelerators := item.get("accelerators"):
-        bundled = accelerators[0]
-        kind, count = bundled["guestAcceleratorType"], bundled["guestAcceleratorCount"]
-        columns |= accelerator_columns(kind, count)
-    if item.get("bundledLocalSsds", {}).get("partitionCount") or _NAMES_A_DISK.search(name):
+    if listed.devices:
+        columns |= accelerator_columns(*listed.devices)
+    if listed.has_ssd or _NAMES_A_DISK.search(name):
         columns["local_disk_type"] = "nvme"
     return Offer("gcp", name, **columns)
 

@@ -1,7 +1,7 @@
 """Which SKUs a machine is billed by (data/providers/gcp/series.csv), and what they add up to."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from fractions import Fraction
 from functools import cache
@@ -50,6 +50,7 @@ class Series(NamedTuple):
         return [(self.device, count / self.devices_per_sku)] if count else []
 
 
+@cache
 def product_named(spellings: str, suffix: str = "") -> Product:
     return tuple(product_key(f"{name} {suffix}") for name in spellings.split("|") if name)
 
@@ -98,15 +99,17 @@ def billed_products() -> set[str]:
     return {spelling for product in products for spelling in product}
 
 
-def total(bill: Bill, prices: PriceList, region: str, market: str) -> float | None:
-    """The hourly price, or None if a part has none: a partial sum would look like a bargain."""
-    amount = 0.0
+def totals(bill: Bill, prices: PriceList, region: str, markets: Iterable[str]) -> dict[str, float]:
+    """The hourly price in the markets where each part has one: a partial sum looks a bargain."""
+    amounts = dict.fromkeys(markets, 0.0) if bill else {}
     for product, units in bill:
-        price = prices.find(product, region, market)
-        if price is None:
-            return None
-        amount += price * units
-    return amount or None
+        unit_prices = prices.by_market(product, region)
+        amounts = {
+            market: amount + unit_prices[market] * units
+            for market, amount in amounts.items()
+            if market in unit_prices
+        }
+    return amounts
 
 
 def priced_offers(
@@ -119,8 +122,7 @@ def priced_offers(
     skipped: Counter[str],
 ) -> list[Offer]:
     """A row for each zone and priced market. What has no price at all is listed without one."""
-    totals = {market: total(bill, prices, region, market) for market in markets}
-    known: dict[str, float | None] = {market: price for market, price in totals.items() if price}
+    known: Mapping[str, float | None] = totals(bill, prices, region, markets)
     if not known:
         cause = "a part has no SKU in the region" if bill else "no pricing rule covers it"
         skipped[f"prices of types that stay listed in a region, as {cause}"] += 1

@@ -96,7 +96,8 @@ class PriceList:
         self, skus: Iterable[dict[str, Any]], products: Collection[str], skipped: Counter[str]
     ) -> None:
         self._products = products
-        self._prices: dict[tuple[str, str, str], float] = {}
+        # By product and region, and then by market.
+        self._prices: dict[tuple[str, str], dict[str, float]] = {}
         self._conflicts: set[tuple[str, str, str]] = set()
         self._unknown_products: set[str] = set()
         for sku in skus:
@@ -118,18 +119,21 @@ class PriceList:
             raise UnusableSkuError("SKUs of products that no pricing rule names")
         price = hourly_price(sku, product)
         for region in sku.get("serviceRegions", ()):
-            key = (product, region, market)
-            held = self._prices.setdefault(key, price)
+            markets = self._prices.setdefault((product, region), {})
+            held = markets.setdefault(market, price)
             if held != price:  # nothing says which is billed, and a quote must not be too low
-                self._conflicts.add(key)
-                self._prices[key] = max(held, price)
+                self._conflicts.add((product, region, market))
+                markets[market] = max(held, price)
+
+    def by_market(self, spellings: Iterable[str], region: str) -> dict[str, float]:
+        """Each market's unit price, under the first of a product's spellings that has one."""
+        found: dict[str, float] = {}
+        for product in spellings:
+            found = self._prices.get((product, region), {}) | found
+        return found
 
     def find(self, spellings: Iterable[str], region: str, market: str) -> float | None:
-        """The unit price under the first of a product's spellings that has one."""
-        for product in spellings:
-            if price := self._prices.get((product, region, market)):
-                return price
-        return None
+        return self.by_market(spellings, region).get(market)
 
     def notes(self) -> list[str]:
         notes = []

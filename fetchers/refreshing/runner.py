@@ -8,6 +8,7 @@ from pathlib import Path
 
 from catalog.errors import InputError, PublishRefusedError, StoreError, did_you_mean
 from catalog.facts.providers import facts_of
+from catalog.gc_pause import collector_paused
 from catalog.paths import Home
 from catalog.rates.publish import PublishedRates
 from catalog.schema import Offer
@@ -66,18 +67,25 @@ def run_fetcher(
         manifest = raw.read_manifest()
         if manifest.cloud != fetcher.cloud:
             raise InputError(f"{raw.folder} holds replies of {manifest.cloud}. Use that fetcher.")
-        progress("pricing", 0, None)
-        parsed = fetcher.parse(raw)
-        try:
-            fetched = _publish(fetcher, parsed, manifest, home, progress)
-        except PublishRefusedError as error:
-            if all(offer.price for offer in parsed.offers):
-                raise
-            causes = [note.rstrip(".") for note in (*manifest.notes, *parsed.notes)]
-            raise PublishRefusedError(fetcher.cloud, [*error.reasons, *causes]) from None
+        fetched = _price_and_publish(fetcher, raw, manifest, home, progress)
         before_rates(fetched)
         rates, notes = refresh_rates(fetcher, raw, manifest, home, progress)
     return replace(fetched, rates=rates, notes=[*fetched.notes, *notes], rate_notes=notes)
+
+
+@collector_paused()  # the offers are freed before it resumes, so it never looks through them
+def _price_and_publish(
+    fetcher: Fetcher, raw: RawReplies, manifest: Manifest, home: Home, progress: Progress
+) -> Fetched:
+    progress("pricing", 0, None)
+    parsed = fetcher.parse(raw)
+    try:
+        return _publish(fetcher, parsed, manifest, home, progress)
+    except PublishRefusedError as error:
+        if all(offer.price for offer in parsed.offers):
+            raise
+        causes = [note.rstrip(".") for note in (*manifest.notes, *parsed.notes)]
+        raise PublishRefusedError(fetcher.cloud, [*error.reasons, *causes]) from None
 
 
 def _publish(
