@@ -128,6 +128,12 @@ def test_the_page_shows_the_examples_job_file():
     assert f"```yaml\n{(ROOT / 'examples/spot-training/job.yaml').read_text()}```" in PAGE
 
 
+def test_the_job_is_kept_to_the_regions_that_are_refreshed():
+    job = yaml.safe_load((ROOT / "examples/spot-training/job.yaml").read_text())
+    regions = re.search(r"offerbook refresh aws --regions (\S+)", PAGE)[1].split(",")
+    assert job["resources"]["infra"] == [f"aws/{region}" for region in regions]
+
+
 def test_a_spot_job_goes_from_its_plan_to_its_results(
     aws, machines, faults, home, tmp_path, monkeypatch
 ):

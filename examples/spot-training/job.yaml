@@ -3,7 +3,7 @@ hours: 1                 # what the plan prices
 max_hours: 3             # the machine ends itself then, whatever is running
 spot: {checkpoint_hours: 0.25, restart_hours: 0.1}
 resources:
-  infra: aws
+  infra: [aws/us-east-1, aws/us-west-2]
   accelerators: T4
   use_spot: true
   autostop: {idle_minutes: 10, down: true}
