@@ -23,7 +23,7 @@ $(VENV)/.installed-dev: pyproject.toml $(LOCK) offerbook/__init__.py | $(BIN)/py
 	touch $@ $(VENV)/.installed
 
 demo: $(VENV)/.installed
-	$(BIN)/offerbook search H100 --limit 5
+	$(BIN)/offerbook search H100 --available --exclude-cloud vast --limit 5
 	$(BIN)/offerbook search A10:1/6 L4:1/8 RTXPRO6000:1/8 --limit 5
 	$(BIN)/offerbook search tpu-v6e --limit 5
 	$(BIN)/offerbook plan examples/pipeline.yaml

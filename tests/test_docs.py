@@ -12,6 +12,7 @@ import pytest
 
 import optimizer
 from catalog.config import load_config
+from catalog.facts.endings import ends_at
 from catalog.facts.providers import Abilities, ProviderFacts
 from offerbook.cli import COMMANDS, offerbook
 from scripts import provider_table
@@ -71,6 +72,16 @@ def test_the_readmes_make_targets_exist_and_the_demo_answers():
     answers = [run(*shlex.split(line)).stdout for line in demo]
     assert "H100" in answers[0] and "Total: $" in answers[-1]
     assert all(len(answer.splitlines()) > 1 for answer in answers)
+    assert not re.search("ended|retired|sold out", answers[0])
+
+
+def test_the_readmes_first_answers_can_be_bought():
+    readme = (ROOT / "README.md").read_text()
+    search = re.search(r"^offerbook (search .*)", readme, re.M)[1]
+    assert not re.search("ended|retired|sold out", run(*shlex.split(search)).stdout)
+    example = {}
+    exec(re.search(r"^```python\n(.*?)^```", readme, re.M | re.S)[1], example)
+    assert ends_at(example["cheapest"]) is None
 
 
 @pytest.mark.parametrize("text", blocks("console"))
