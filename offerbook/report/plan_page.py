@@ -1,5 +1,6 @@
 """A plan as a page: the request, where the money goes, the task graph and the reasons."""
 
+import re
 from collections.abc import Sequence
 from operator import attrgetter
 from pathlib import Path
@@ -17,6 +18,8 @@ from offerbook.report.plan_request import request
 from offerbook.sweep_text import said_once
 from optimizer import Plan, TaskPlan
 
+_MOST_TASKS_UNFOLDED = 12  # a longer table would push the reasons out of reach
+
 
 def write_plan_page(plan: Plan, path: Path) -> None:
     bill = Bill.of(plan)
@@ -24,10 +27,11 @@ def write_plan_page(plan: Plan, path: Path) -> None:
     not_launchable = [
         f"{task.name}: {task.not_launchable_because}" for task in plan.tasks if not task.launchable
     ]
+    warnings = said_once(plan.warnings, plan.job)
     notices = [
         _notice("Offerbook cannot launch these", not_launchable),
         _notice("Unknown costs, left out of every total", plan.unknown_costs),
-        _notice("Warnings", said_once(plan.warnings, plan.job)),
+        _notice("Warnings", [_with_command_marked(warning) for warning in warnings]),
     ]
     rows = (_row(position, task, bill_of[task.name]) for position, task in enumerate(plan.tasks))
     write_page(
@@ -43,6 +47,8 @@ def write_plan_page(plan: Plan, path: Path) -> None:
         by_task=plan_costs.by_task(bill),
         by_cloud=plan_costs.by_cloud(bill),
         not_counted=with_code("; ".join(plan.not_counted)),
+        task_count=counted(len(plan.tasks), "task"),
+        open_if_short="open" if len(plan.tasks) <= _MOST_TASKS_UNFOLDED else "",
         rows=joined(rows),
         totals=_cost_cells(bill),
         reasons=reasons(plan, bill),
@@ -82,6 +88,11 @@ def _seen_text(offer: Offer) -> str:
     if offer.observed_at is None:
         return "unknown"
     return f"{offer.observed_at:%Y-%m-%d} ({age_text(offer.observed_at)})"
+
+
+def _with_command_marked(warning: str) -> str:
+    """Put backticks round a command that ends the warning, as in `Fetch the prices with: ...`."""
+    return re.sub(r"(?<=with: )offerbook [^`]+$", r"`\g<0>`", warning)
 
 
 def _notice(heading: str, lines: Sequence[str]) -> Html:

@@ -43,7 +43,7 @@ def _limits(plan: Plan) -> Iterator[tuple[str, str]]:
 
 def _needs(task: Task) -> str:
     """Return the task's request in the job file's words."""
-    fields = [f"{name}: {_text(value)}" for name in _TASK_FIELDS if (value := getattr(task, name))]
+    fields = [_field(name, value) for name in _TASK_FIELDS if (value := getattr(task, name))]
     return "; ".join([*_resource_fields(task.resources), *fields])
 
 
@@ -61,14 +61,20 @@ def _resource_fields(resources: Resources) -> Iterator[str]:
         elif name in ("any_of", "accelerators"):
             yield f"{name}: {' or '.join(value)}"
         else:
-            yield f"{name}: {_text(value)}"
+            yield _field(name, value)
 
 
-def _text(value: Any) -> str:
+def _field(name: str, value: Any, in_hours: bool = False) -> str:
+    return f"{name}: {_text(value, in_hours or name.endswith('hours'))}"
+
+
+def _text(value: Any, in_hours: bool = False) -> str:
     if isinstance(value, Model):
         value = value.model_dump(exclude_defaults=True)
     if isinstance(value, dict):
-        return f"({', '.join(f'{key}: {_text(item)}' for key, item in value.items())})"
+        return f"({', '.join(_field(key, item, in_hours) for key, item in value.items())})"
     if isinstance(value, list):
         return ", ".join(map(_text, value))
+    if in_hours and value % 1:
+        return duration_text(value)
     return f"{value:.10g}" if isinstance(value, float) else str(value)

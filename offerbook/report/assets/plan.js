@@ -8,4 +8,8 @@ for (const kind of ["pointerover", "focusin"]) {
     links?.parentNode.append(links); // on top of the others
   });
 }
+// Not every browser unfolds what a link leads into.
+graph.addEventListener("click", ({ target }) => {
+  if (target.closest("a")) document.getElementById("task-list").open = true;
+});
 graph.scrollLeft = graph.querySelector("rect").x.baseVal.value - graph.clientWidth / 4;

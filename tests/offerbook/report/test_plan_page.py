@@ -102,6 +102,9 @@ def test_a_thousand_tasks_are_all_there_on_a_phone(show, sample, tmp_path):
         )
         assert len(set(corners)) == 1000
         assert page.locator("#by-task span").last.inner_text() == "the other 990 tasks"
+        assert page.locator("#reasons").bounding_box()["y"] < 5 * 740
+        page.locator("#graph a").last.click()
+        expect(page.locator("tr:target th")).to_be_in_viewport()
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert (tmp_path / "plan.html").stat().st_size < 3_000_000
 
@@ -186,11 +189,24 @@ def test_a_lone_offer_is_given_no_invented_reason(show, two_clouds):
 
 
 def test_hours_read_as_hours_and_minutes_and_commands_as_code(show, two_clouds):
-    with show({"tasks": [PREPARE | {"hours": 0.005}, TRAIN]}) as page:
+    spot = {"checkpoint_hours": "7m", "interruptions_per_day": 0.5}
+    train = TRAIN | {"hours": {"H100:8": 25, "H200:8": "20h7m"}, "spot": spot}
+    with show({"tasks": [PREPARE | {"hours": 0.005, "max_hours": 1.5}, train]}) as page:
+        assert page.locator("#request p").all_inner_texts() == [
+            "prepare infra: aws; hours: 18 s; max_hours: 1 h 30 min; output_gb: 500",
+            "train accelerators: H100:8; hours: (H100:8: 25, H200:8: 20 h 7 min); "
+            "spot: (checkpoint_hours: 7 min, interruptions_per_day: 0.5)",
+        ]
         assert "over 25 h 7 min" in page.inner_text(".total")
         assert page.locator("[data-label=Takes]").all_inner_texts() == ["18 s", "25 h"]
         assert "`" not in page.inner_text("body")
         assert "offerbook refresh aws" in page.locator(".notice code").all_inner_texts()
+
+
+@pytest.mark.with_starter
+def test_the_command_that_fills_a_gap_in_the_prices_is_code(tmp_path):
+    run("plan", "--gpus", "H100:8", "--html", tmp_path / "plan.html")
+    assert "prices with: <code>offerbook refresh aws" in (tmp_path / "plan.html").read_text()
 
 
 def test_long_names_that_differ_in_the_middle_are_told_apart(show, two_clouds):
