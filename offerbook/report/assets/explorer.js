@@ -12,6 +12,7 @@ function show(wanted) {
   shown = { view, rows };
   drawProblems(view, showInForm(offers, view, change));
   drawCharts(rows, view);
+  drawOutOfStock(offers, view);
   drawLeftOut(offers, view);
   drawAgeNotes(offers, rows);
   drawTable(offers, rows, view);
@@ -45,7 +46,7 @@ function change(settings, typedField = null) {
 function showAddress() {
   const fragment = location.hash.slice(1);
   fieldBeingTyped = null;
-  show(fragment ? viewFrom(fragment) : openingView(offers));
+  show(fragment ? viewFrom(fragment, offers) : openingView(offers));
   // So that a bookmark keeps this view, even if a newer page opens on another.
   if (!fragment) history.replaceState(null, "", fragmentOf(shown.view));
 }
@@ -64,7 +65,12 @@ function listen() {
   form.addEventListener("focusout", () => { fieldBeingTyped = null; });
   addSorting(() => shown.view, change);
   addPaging(() => shown.view, change);
-  byId("clear").addEventListener("click", () => change({ ...viewFrom(""), sort: shown.view.sort }));
+  byId("clear").addEventListener("click", () =>
+    change({ ...viewFrom("", offers), sort: shown.view.sort }));
+  byId("show-hidden").addEventListener("click", () => {
+    change({ in_stock: false });
+    byId("summary").focus(); // the button is gone
+  });
   byId("export").addEventListener("click", () => saveCsv(offers, shown.rows));
   addEventListener("popstate", showAddress);
   NARROW.addEventListener("change", () => NARROW.matches || foldForWidth());

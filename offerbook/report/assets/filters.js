@@ -1,4 +1,5 @@
-// Which offers pass a view's filters. Each filter means what it does in `offerbook search`.
+// Which offers pass a view's filters. Each filter means what it does in `offerbook search`,
+// except that what is retired or ended is not in stock.
 
 // Accelerators are prefixed, so that no name in a price list can be taken for one of the others.
 const ANY_DEVICE = "any";
@@ -35,7 +36,7 @@ function machineTest(view) {
   const amountTests = Object.keys(AMOUNT_FILTERS).map((name) =>
     amountTest(name, view[name]) ?? (() => false));
   return (machine) =>
-    hasDevices(machine, view) && hasFabric(machine, view) &&
+    hasDevices(machine, view) && hasFabric(machine, view) && !(view.in_stock && machine.why_ended) &&
     (!view.arch || machine.arch === view.arch) && amountTests.every((test) => test(machine));
 }
 

@@ -15,6 +15,19 @@ function drawProblems(view, absent) {
   byId("problems").textContent = problems.join(" ");
 }
 
+function drawOutOfStock(offers, view) {
+  const rows = view.in_stock ? rowsInView(offers, { ...view, in_stock: false }) : [];
+  const hasEnded = (row) => offers.part("machine", row).why_ended;
+  const isSoldOut = (row) => offers.part("terms", row).available === false && !hasEnded(row);
+  const counts = [[hasEnded, "ended or retired"], [isSoldOut, "sold out"]]
+    .map(([test, kind]) => [rows.filter(test).length, kind])
+    .filter(([count]) => count)
+    .map(([count, kind]) => `${whole(count)} ${kind}`);
+  const note = byId("out-of-stock");
+  note.hidden = !counts.length;
+  note.firstElementChild.textContent = `Hidden by “In stock”: ${counts.join(", ")}.`;
+}
+
 function drawLeftOut(offers, view) {
   const unplaced = unplacedRows(offers, view);
   byId("unplaced").textContent = unplaced.length

@@ -6,17 +6,27 @@ const TEXT_SETTINGS = [
 const FLAG_SETTINGS = ["in_stock", "descending"];
 
 /** The view that an address's `#` part spells. What it leaves out is not filtered by. */
-function viewFrom(fragment) {
+function viewFrom(fragment, offers) {
   const given = new URLSearchParams(fragment);
   const sort = given.get("sort");
+  const accelerators = given.getAll("accelerator").filter(Boolean);
   const view = {
-    accelerators: distinct(given.getAll("accelerator").filter(Boolean)),
+    accelerators: distinct(accelerators.map((text) => choiceFrom(text, offers))),
     sort: COLUMNS.some((column) => column.sort === sort) ? sort : "",
     page: Math.max(1, Number.parseInt(given.get("page")) || 1),
   };
   for (const name of TEXT_SETTINGS) view[name] = given.get(name) ?? "";
   for (const name of FLAG_SETTINGS) view[name] = given.has(name);
   return withoutIdleFilters(view);
+}
+
+/** An address that is typed by hand may name an accelerator with no prefix, and in any case. */
+function choiceFrom(text, offers) {
+  if (text === ANY_DEVICE || text === NO_DEVICE) return text;
+  const name = isNamedDevice(text) ? deviceName(text) : text;
+  if (offers.accelerators.includes(name)) return deviceChoice(name);
+  const held = offers.accelerators.find((other) => other.toLowerCase() === name.toLowerCase());
+  return deviceChoice(held ?? name);
 }
 
 /** It is never empty, since an address with no `#` part stands for the opening view. */
@@ -30,12 +40,11 @@ function fragmentOf(view) {
   return `#${settings}`;
 }
 
-function openingView({ opening }) {
-  return {
-    ...viewFrom(""),
-    accelerators: opening.accelerators.map(deviceChoice),
-    market: opening.market,
-  };
+/** It shows what can be bought, unless that would leave the page empty. */
+function openingView(offers) {
+  const { accelerators, market } = offers.opening;
+  const view = { ...viewFrom("", offers), accelerators: accelerators.map(deviceChoice), market };
+  return { ...view, in_stock: rowsInView(offers, { ...view, in_stock: true }).length > 0 };
 }
 
 const isCpuOnly = (view) => view.accelerators.length === 1 && view.accelerators[0] === NO_DEVICE;

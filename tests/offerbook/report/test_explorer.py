@@ -194,6 +194,7 @@ def test_a_block_says_when_it_cannot_plan_to_its_row(explore):
         ]
     )
     with explore() as page:
+        page.click("#show-hidden")
         cheapest, secure, unnamed, sold_out = (block_of(page, index) for index in range(4))
     assert cheapest.startswith("resources:")
     assert planned(secure).offer_id == "secure"
@@ -202,10 +203,15 @@ def test_a_block_says_when_it_cannot_plan_to_its_row(explore):
     assert "sold out" in sold_out
 
 
-def test_a_retired_machine_is_labelled_and_its_block_says_that_a_plan_skips_it(explore):
-    stock([offer("azure", "Standard_NC6s_v3", 3.0, "V100"), offer("gcp", "n1", 4.0, "V100")])
+def test_what_is_retired_or_ended_is_hidden_at_first_and_then_labelled(explore):
+    ended = offer("vast", "1x", 3.5, "V100", offer_id="1", provider_data='{"end_date": 1700000000}')
+    stock([offer("azure", "Standard_NC6s_v3", 3.0, "V100"), ended, offer("gcp", "n1", 4.0, "V100")])
     with explore() as page:
-        assert page.locator("tbody small.warning").all_inner_texts() == ["retired"]
+        assert column(page, MACHINE) == ["n1"]
+        assert page.inner_text("#out-of-stock span") == "Hidden by “In stock”: 2 ended or retired."
+        page.click("#show-hidden")
+        expect(page.locator("#out-of-stock")).to_be_hidden()
+        assert page.locator("tbody small.warning").all_inner_texts() == ["retired", "ended"]
         assert "Standard_NC6s_v3 was retired on 2025-09-30" in block_of(page, 0)
 
 

@@ -71,6 +71,7 @@ def test_after_a_partial_refresh_the_chart_has_the_points_of_the_history_command
 
 def test_the_history_says_which_filters_it_goes_without(explore, sample):
     with explore() as page:
+        page.uncheck("[name=in_stock]")
         assert "filters apply" not in page.inner_text(".history-note")
         page.fill("[name=cpus]", "100+")
         assert "Only the count, cloud and market filters apply" in page.inner_text(".history-note")
@@ -100,6 +101,8 @@ def test_a_bar_is_the_lowest_price_that_can_be_bought(explore):
         ]
     )
     with explore() as page:
+        assert page.inner_text("#out-of-stock span").endswith(": 2 sold out.")
+        page.uncheck("[name=in_stock]")
         assert page.locator("#bars b").all_inner_texts() == ["$3.0000", "$7.0000", "sold out"]
         assert page.locator("#bars rect").count() == 2
         assert len(column(page, PRICE)) == 4

@@ -76,6 +76,7 @@ def test_a_bookmark_of_what_the_page_lacks_gets_a_message_and_no_other_offers(ex
     with explore() as page:
         for fragment, named in [
             ("accelerator=is%3AB200&market=on_demand&sort=device", "accelerator B200"),
+            ("accelerator=B200", "accelerator B200"),
             ("cloud=vast", "cloud vast"),
             ("place=country:JP&count=8", "count 8, or with place Japan"),
             ("market=spot", "market spot"),
@@ -83,6 +84,10 @@ def test_a_bookmark_of_what_the_page_lacks_gets_a_message_and_no_other_offers(ex
             open_bookmark(page, fragment)
             expect(page.locator("#problems")).to_contain_text(f"holds no offer with {named}.")
             expect_summary(page, "No offer matches these filters")
+        for typed in ("H100", "h100"):
+            open_bookmark(page, f"accelerator={typed}")
+            expect_summary(page, "Offers 1-25 of 80")
+            expect(page.locator("#problems")).to_be_hidden()
         open_bookmark(page, "accelerator=is:H100&accelerator=is:B200&page=99&sort=nonsense")
         expect(page.locator("#problems")).to_contain_text("accelerator B200")
         expect_summary(page, "Offers 76-80 of 80")
