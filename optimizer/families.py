@@ -13,13 +13,13 @@ from optimizer.job.resources import Resources
 from optimizer.offer_table import FOR_ANY_REQUEST, OfferTable
 from optimizer.priced_table import Outcomes, PricedTable
 from optimizer.pricing import Inputs, Pricer
-from optimizer.shortlist import billed_apart_sql
+from optimizer.shortlist import TableShortlist, billed_apart_sql
 
 _MOST_SIZES_IN_SQL = 8  # more would rule out few rows between them
 _SIZES_MADE_AT_ONCE = 50  # each is some hundreds of rows, which are wide while they are priced
 
 # By their SQL. Families that differ only in what no query asks about, such as `ports`, share them.
-Tables = dict[Hashable, OfferTable]
+Tables = dict[Hashable, TableShortlist]
 
 
 class Family:
@@ -65,12 +65,16 @@ class Family:
         return self._table(query) if query else None
 
     def _table(self, source: str) -> PricedTable:
+        # The price cap is left to `PricedTable`, or each cap would need a table of its own.
         request = self.pricer.request
+        uncapped = request.resources.model_copy(update={"max_hourly_cost": None})
+        request = request._replace(resources=uncapped)
         query = f"SELECT * FROM ({source}) WHERE {all_of(self.pricer.conditions(request))}"
         billed_apart = billed_apart_sql(request.clouds, request.resources.disk_tier)
         key = (query, *billed_apart)
         if key not in self._tables:
-            self._tables[key] = OfferTable(self.pricer.inputs.engine, query, billed_apart)
+            table = OfferTable(self.pricer.inputs.engine, query, billed_apart)
+            self._tables[key] = TableShortlist(table, self.pricer.repriced)
         return PricedTable(self._tables[key], self._outcomes)
 
 

@@ -106,7 +106,7 @@ class OfferSearch:
         family = self._families.family(self.pricer, wanted)
         for priced, request in family.tables(wanted, workable and self._prefers_workable):
             machines = priced.machines_for(wanted, request, hosts)
-            rows = priced.shortlist(machines, workable) if prune else priced.table.rows_of(machines)
+            rows = priced.shortlist(machines, workable) if prune else priced.rows_of(machines)
             yield priced, rows
 
     def _offers(self, hosts: Hosts, workable: bool, prune: bool) -> list[Offer]:

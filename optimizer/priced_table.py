@@ -15,7 +15,7 @@ from optimizer.candidates import Candidates, Entries
 from optimizer.exemplars import Exemplars, Origin
 from optimizer.hosts import WorkableHost
 from optimizer.job.resources import Resources
-from optimizer.offer_table import FOR_ANY_REQUEST, Mask, OfferTable, Rows
+from optimizer.offer_table import FOR_ANY_REQUEST, Mask, Rows
 from optimizer.pricing import Pricer
 from optimizer.shortlist import TableShortlist
 
@@ -69,9 +69,10 @@ class Outcomes:
 class PricedTable:
     """Judges a row only when some request comes to need it."""
 
-    def __init__(self, table: OfferTable, outcomes: Outcomes) -> None:
-        self.table, self._outcomes, self._pricer = table, outcomes, outcomes.pricer
-        self._likeness = np.full(len(table.machines), _UNKNOWN)
+    def __init__(self, shortlist: TableShortlist, outcomes: Outcomes) -> None:
+        self.table, self._shortlist = shortlist.table, shortlist
+        self._outcomes, self._pricer = outcomes, outcomes.pricer
+        self._likeness = np.full(len(self.table.machines), _UNKNOWN)
         # By `workable`: an array over the rows for each field of Outcome.
         self._outcomes_of: dict[bool, NDArray[np.int32]] = {}
         self._shortlists: dict[bytes, Rows] = {}  # sizes that are close admit the same machines
@@ -101,15 +102,22 @@ class PricedTable:
         closed = set(self._pricer.clouds_ruled_out)
         return self.table.of_machines(one.cloud not in closed for one in self.table.machines)
 
-    @cached_property
-    def _shortlist(self) -> TableShortlist:
-        return TableShortlist(self.table, self._pricer.repriced)
+    def rows_of(self, machines: Mask) -> Rows:
+        """Those within `max_hourly_cost`. Where the user has prices, the pricer applies it."""
+        table, rows = self.table, self.table.rows_of(machines)
+        cap = self._pricer.request.resources.max_hourly_cost
+        if not cap:
+            return rows
+        is_repriced = table.of_machines(
+            one.cloud in self._pricer.repriced for one in table.machines
+        )
+        return rows[(table.price[rows] <= cap) | is_repriced[table.machine_of[rows]]]
 
     def shortlist(self, machines: Mask, workable: bool) -> Rows:
         key = np.packbits(machines).tobytes()
         if key not in self._shortlists:
             is_held_back = partial(self._is_held_back, workable=workable)
-            self._shortlists[key] = self._shortlist.of(machines, is_held_back)
+            self._shortlists[key] = self._shortlist.of(self.rows_of(machines), is_held_back)
         return self._shortlists[key]
 
     def _is_held_back(self, rows: Rows, workable: bool) -> Mask:

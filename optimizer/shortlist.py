@@ -38,10 +38,10 @@ def billed_apart_sql(clouds: tuple[str, ...], disk_tier: str | None) -> list[str
 
 
 class TableShortlist:
-    """The shortlist of a task that uses no device, for any of a table's machines."""
+    """The shortlist of a task that uses no device, for any of a table's rows."""
 
     def __init__(self, table: OfferTable, unranked_clouds: Collection[str]) -> None:
-        self._table, machines = table, table.machines
+        self.table, machines = table, table.machines
         self._is_unranked = table.of_machines(
             machine.offer_id is not None or machine.cloud in unranked_clouds for machine in machines
         )
@@ -57,11 +57,10 @@ class TableShortlist:
         self._step_of[order] = steps
         self._first_step = np.maximum.accumulate(steps * starts_kind)[starts_step]  # of its kind
 
-    def of(self, machines: Mask, is_held_back: Callable[[Rows], Mask]) -> Rows:
+    def of(self, rows: Rows, is_held_back: Callable[[Rows], Mask]) -> Rows:
         """An offer that is held back must not push out a dearer one that is not. So its type is
         taken out of the ranking, and the rest are ranked again."""
-        machine_of = self._table.machine_of
-        rows = self._table.rows_of(machines)
+        machine_of = self.table.machine_of
         its_machines, steps = machine_of[rows], self._step_of[rows]
         is_unranked = self._is_unranked
         for rounds in count(1):

@@ -107,10 +107,22 @@ def test_the_index_of_a_warm_process_finds_what_a_query_does():
         assert failover(warm, *request) == failover(catalog.Catalog(), *request)
 
 
-def test_a_plan_that_is_dropped_frees_its_tables_at_once():
-    def tables():
-        return sum(isinstance(one, OfferTable) for one in gc.get_objects())
+def tables():
+    return sum(isinstance(one, OfferTable) for one in gc.get_objects())
 
+
+def test_tasks_with_different_price_caps_share_one_table():
+    caps = [0.2, 0.5, 1]
+    tasks = [{"resources": {"infra": "linode", "max_hourly_cost": cap}} for cap in caps]
+    with collector_paused():
+        before = tables()
+        plan = optimizer.plan({"tasks": tasks})
+        assert tables() == before + 1
+    for cap, task in zip(caps, plan.tasks, strict=True):
+        assert cap / 2 < max(entry.hourly_price for entry in task.failover) <= cap
+
+
+def test_a_plan_that_is_dropped_frees_its_tables_at_once():
     with collector_paused():
         before = tables()
         plan = optimizer.plan({"resources": {"infra": "linode", "memory": "8+"}})
@@ -120,7 +132,9 @@ def test_a_plan_that_is_dropped_frees_its_tables_at_once():
 
 
 @pytest.mark.parametrize(
-    "size", [{}, {"cpus": "2"}, {"memory": "4x"}, {"cpus": "6+", "memory": "20"}], ids=str
+    "size",
+    [{}, {"cpus": "2"}, {"memory": "4x"}, {"cpus": "6+", "memory": "20"}, {"max_hourly_cost": 0.3}],
+    ids=str,
 )
 def test_a_table_admits_and_ranks_the_machines_that_sql_would(size, monkeypatch):
     def failover():
