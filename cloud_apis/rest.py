@@ -102,7 +102,14 @@ class RestClient:
         use_netrc: whether ~/.netrc may supply a login. By default it may only if the client has
             no credentials: none among its headers, in its address, or as `secrets` or `auth`.
         options: passed to requests with each call, such as `auth`, `verify` and `cert`.
+
+    Attributes:
+        is_unreachable: the service has never answered this client, and the last call could not
+            connect. Calls for other regions would only wait to fail in the same way.
     """
+
+    is_unreachable = False
+    _has_answered = False
 
     def __init__(
         self,
@@ -205,12 +212,16 @@ class RestClient:
         self._hide_in_replies(map(_last_word, headers.values()))
         self._note_credentials(arguments)
         try:
-            return self._sessions[repeatable].request(
+            response = self._sessions[repeatable].request(
                 method, url, timeout=timeout_seconds(), stream=True, **arguments
             )
         except requests.RequestException as error:
+            self._has_answered |= any(earlier.status for earlier in _repeated_tries.get([]))
+            self.is_unreachable = not self._has_answered and _could_not_connect(error)
             # The library's own text holds the whole URL, which may hold a key.
             raise _connection_failure(what, url, error) from None
+        self._has_answered, self.is_unreachable = True, False
+        return response
 
     def _hide_in_replies(self, sent: Iterable[str]) -> None:
         """A reply may echo what was sent, and our error messages quote replies."""
@@ -297,13 +308,22 @@ def _may_have_arrived(repeated: RequestHistory) -> bool:
     return repeated.status != 429 and not isinstance(repeated.error, ConnectTimeoutError)
 
 
+def _was_never_sent(error: requests.RequestException) -> bool:
+    cause = getattr(error.args[0], "reason", None) if error.args else None
+    return isinstance(cause, ConnectTimeoutError)  # also refused, or no such name
+
+
+def _could_not_connect(error: requests.RequestException) -> bool:
+    on_the_way = (requests.exceptions.SSLError, requests.exceptions.ProxyError)
+    return _was_never_sent(error) or isinstance(error, on_the_way)
+
+
 def _connection_failure(
     what: str, url: str, error: requests.RequestException
 ) -> CloudError | Interrupted:
     if isinstance(error, ValueError) and not isinstance(error, requests.JSONDecodeError):
         return RejectedError(f"{what}: the address or a header is not valid.")
-    cause = getattr(error.args[0], "reason", None) if error.args else None
-    never_sent = isinstance(cause, ConnectTimeoutError)  # also refused, or no such name
+    never_sent = _was_never_sent(error)
     if isinstance(error, requests.exceptions.SSLError):
         problem = "TLS failed with"
     elif never_sent:

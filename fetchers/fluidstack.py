@@ -62,6 +62,7 @@ class FluidstackFetcher(KeyedFetcher):
 
     def download(self, download: Download) -> None:
         client = FluidstackClient()
+        client.headers_for(client.key)  # signs in now, or each region would wait to fail at that
         regions = self.options.regions or tuple(client.projects)
         for done, region in enumerate(regions):
             download.progress("regions", done, len(regions))

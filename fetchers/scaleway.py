@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from catalog.hardware import accelerator_columns
 from catalog.schema import Offer
+from cloud_apis.errors import UnavailableError
 from cloud_apis.keyed_client import Item
 from cloud_apis.paging import Page, field
 from cloud_apis.quotes import positive
@@ -87,6 +88,8 @@ class ScalewayFetcher(KeyedFetcher):
             download.progress("zones", done, len(zones))
             with download.region(zone):
                 _download_zone(client, zone, download.raw)
+            if client.is_unreachable:  # one host serves every zone
+                raise UnavailableError(download.failed_regions[zone])
         euro_rates.download_rate(download)
 
     def parse(self, raw: RawReplies) -> Parsed:

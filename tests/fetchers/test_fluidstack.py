@@ -5,13 +5,14 @@ import pytest
 import optimizer
 from catalog.config import load_config
 from catalog.interchange.importer import import_text
-from cloud_apis.errors import CredentialsError
+from cloud_apis.errors import CredentialsError, UnavailableError
 from cloud_apis.fluidstack import FluidstackClient
 from fetchers import fluidstack
 from fetchers.refreshing.runner import run_fetcher
 from scripts.loopback import Reply
 from tests.support.fetching import stored_offers
 from tests.support.keyed_api import KeyedApiTests
+from tests.support.ssh_server import free_port
 from tests.support.stand_ins.fluidstack_world import PROJECTS, instance_type
 
 NORTH = PROJECTS["north"]
@@ -84,3 +85,13 @@ def test_projects_that_cannot_be_read_are_refused_offline(projects, monkeypatch)
     monkeypatch.setenv("FLUIDSTACK_PROJECTS", projects)
     with pytest.raises(CredentialsError, match="REGION=PROJECT_UUID"):
         FluidstackClient.credentials()
+
+
+def test_a_sign_in_that_cannot_connect_is_not_tried_for_each_region(monkeypatch):
+    closed = f"http://127.0.0.1:{free_port('127.0.0.1')}"
+    monkeypatch.setenv("OFFERBOOK_FLUIDSTACK_ENDPOINT", closed)
+    monkeypatch.setenv("OFFERBOOK_FLUIDSTACK_TOKEN_ENDPOINT", closed)
+    monkeypatch.setenv("FLUIDSTACK_ATLAS_KEY", "client:s3cret-of-it")
+    monkeypatch.setenv("FLUIDSTACK_PROJECTS", f"north={NORTH},south={NORTH}")
+    with pytest.raises(UnavailableError, match=r"^Fluidstack: POST /: cannot connect"):
+        run_fetcher(fluidstack.FETCHER())

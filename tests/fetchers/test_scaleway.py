@@ -5,17 +5,19 @@ from hypothesis import strategies as st
 import optimizer
 from catalog.errors import PublishRefusedError
 from catalog.times import now
+from cloud_apis.errors import UnavailableError
 from cloud_apis.scaleway.client import ScalewayClient
 from cloud_apis.scaleway.prices import catalog_prices
-from fetchers.base import Options
+from fetchers.base import Download, Options
 from fetchers.euro_rates import EuroRate
 from fetchers.listings import parse_listings
 from fetchers.refreshing.runner import run_fetcher
 from fetchers.scaleway import Listing, ScalewayFetcher, offers_of
-from scripts.loopback import serve
+from scripts.loopback import Reply, serve
 from scripts.replays import _ecb
 from scripts.replays.scaleway import StandIn, recorded
 from tests.support.fetching import FAULTS, Flaky, assert_survives, replay, stored_offers
+from tests.support.ssh_server import free_port
 from tests.support.stand_ins.scaleway_world import server_type
 
 
@@ -194,3 +196,27 @@ def test_the_replay_prices_an_h100_in_fr_par_2(reference_data, home):
     wanted = {"infra": "scaleway/fr-par-2", "accelerators": "H100:2"}
     [task] = optimizer.plan({"resources": wanted}).tasks
     assert (task.offer.instance_type, task.launchable) == ("H100-SXM-2-80G", True)
+
+
+def test_a_host_that_never_answers_is_tried_for_one_zone_only(api, monkeypatch):
+    monkeypatch.setenv("OFFERBOOK_SCALEWAY_ENDPOINT", f"http://127.0.0.1:{free_port('127.0.0.1')}")
+    begun = []
+    download = Download(None, lambda stage, done, total: begun.append(done))
+    with pytest.raises(UnavailableError, match="cannot connect"):
+        ScalewayFetcher().download(download)
+    assert begun == [0]
+
+
+def test_a_first_zone_that_answers_with_a_fault_fails_alone(api):
+    whole = api.handler
+    api.handler = lambda request: Reply({}, 503) if "fr-par-1" in request.path else whole(request)
+    assert list(run_fetcher(ScalewayFetcher()).failed_regions) == ["fr-par-1"]
+
+
+def test_a_host_that_has_answered_is_not_given_up(api):
+    client = ScalewayClient(is_public=True)
+    list(client.type_pages("fr-par-2"))
+    client.base_url = f"http://127.0.0.1:{free_port('127.0.0.1')}"
+    with pytest.raises(UnavailableError, match="cannot connect"):
+        list(client.type_pages("pl-waw-2"))
+    assert not client.is_unreachable
