@@ -101,7 +101,15 @@ def _unmet_error(inputs: Inputs, task: str, search: OfferSearch, request: Reques
             f" That count is for one node; over several, write `total_accelerators: "
             f"{count.value:g}` (--total-gpus) and leave it out of `accelerators`."
         )
-    for offer in why.nearest:
+
+    def can_run(offer: Offer) -> bool:
+        return _refusal(search, offer) is None
+
+    usable = why.nearest
+    if not all(map(can_run, usable)):
+        usable = explain_empty(engine, conditions, request.needs_accelerator, None, can_run).nearest
+    # One that is refused stays in, as the change that admits it may lift the refusal too.
+    for offer in dict.fromkeys([*why.nearest, *usable]):
         fixes = [constraint.admit(offer) for constraint in _unmet(engine, constraints, offer)]
         changes = {name: value for fix in fixes for name, value in (fix or {}).items()}
         refusal = _refusal(search, offer)
@@ -112,7 +120,10 @@ def _unmet_error(inputs: Inputs, task: str, search: OfferSearch, request: Reques
             is_passed_over = prefers_workable(request.resources) and host.shortcomings(offer)
             message += f"and {'allows' if is_passed_over else 'gets'} {describe(offer)}."
             return NoPlanError(message, why.filter, changes)
-    message += "".join(f"\nNearest: {describe(offer)}" for offer in why.nearest[:1])
+    for offer in (usable or why.nearest)[:1]:
+        message += f"\nNearest: {describe(offer)}"
+        if refusal := _refusal(search, offer):
+            message += f", but {refusal.reason}"
     if why.filter == "a known price":
         message += "\nGive it a rate, or list it as prepaid, under `prices:` in config.yaml."
     return NoPlanError(message, why.filter, {})

@@ -4,7 +4,8 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from catalog import hardware
@@ -28,6 +29,7 @@ SORTS = ("price", "price_per_device", "price_per_gb", "price_per_flop")
 TIE_BREAK = "cloud, instance_type, region, zone, accelerator, accelerator_count, market, offer_id"
 _MADE_TO_ORDER = r"(?i)custom-|\.flex\$"  # in the name of every size that catalog.sizing makes
 _MOST_NEAREST = 3
+_MOST_JUDGED = 2000  # of the nearest, where only some will do
 NO_PRICES = (
     "there are no prices, or none as old as --as-of. "
     "`offerbook history` lists them, and `offerbook refresh` fetches new ones."
@@ -224,12 +226,17 @@ def _calls_for_a_size(filters: Filters, clouds: list[str]) -> bool:
 
 
 def explain_empty(
-    engine: Engine, conditions: Sequence[Condition], accelerated: bool, made: str | None = None
+    engine: Engine,
+    conditions: Sequence[Condition],
+    accelerated: bool,
+    made: str | None = None,
+    is_usable: Callable[[Offer], bool] | None = None,
 ) -> NoMatch:
     """Apply the conditions in order, and report the one after which no offer is left.
 
     Args:
         made: a SELECT of made-to-order offers, to count with the stored ones.
+        is_usable: which offers may be named as the nearest. By default, any.
     """
     source = engine.source(accelerated=accelerated)
     if made:
@@ -243,31 +250,39 @@ def explain_empty(
         return NoMatch(None, matching, [])
     position = left.index(0) - 1
     culprit = conditions[position]
-    nearest = _nearest(
-        engine, source, clauses[:position], clauses[position + 1 :], culprit.distance
-    )
+    find = partial(_nearest, engine, source, is_usable)
+    nearest = find(clauses[:position], clauses[position + 1 :], culprit.distance)
     if any(condition.twin_sql for condition in conditions):
         # A near twin that meets all the rest comes first, and one that gets past the culprit last.
         of_twins = [condition.twin_sql or condition.sql for condition in conditions]
-        if twins := _nearest(engine, source, of_twins, []):
+        if twins := find(of_twins, []):
             nearest = [twins[0], *nearest]
-        elif twins := _nearest(engine, source, of_twins[: position + 1], of_twins[position + 1 :]):
+        elif twins := find(of_twins[: position + 1], of_twins[position + 1 :]):
             nearest = [*nearest[: _MOST_NEAREST - 1], twins[0]]
     return NoMatch(culprit.label, left[position], list(dict.fromkeys(nearest))[:_MOST_NEAREST])
 
 
 def _nearest(
-    engine: Engine, source: str, required: list[str], wanted: list[str], distance: str = "0"
+    engine: Engine,
+    source: str,
+    is_usable: Callable[[Offer], bool] | None,
+    required: list[str],
+    wanted: list[str],
+    distance: str = "0",
 ) -> list[Offer]:
     """Return the machines that meet `required`, and miss the fewest of `wanted`."""
     misses = " + ".join(f"(({clause}) IS NOT true)::INT" for clause in wanted) or "0"
     # In ORDER BY a bare number would name a column, hence the lists.
     order = f"price IS NULL, [{misses}], [{distance}], price, {TIE_BREAK}"
-    return engine.offers(
+    # A listing that has ended must not stand for a live one of the same machine.
+    machine = "cloud, instance_type, offer_id" if is_usable else "cloud, instance_type"
+    offers = engine.offers(
         source,
-        f"WHERE {all_of(required)} QUALIFY row_number() OVER (PARTITION BY cloud, instance_type "
-        f"ORDER BY {order}) = 1 ORDER BY {order} LIMIT {_MOST_NEAREST}",
+        f"WHERE {all_of(required)} QUALIFY row_number() OVER (PARTITION BY {machine} "
+        f"ORDER BY {order}) = 1 ORDER BY {order} "
+        f"LIMIT {_MOST_JUDGED if is_usable else _MOST_NEAREST}",
     )
+    return list(islice(filter(is_usable, offers), _MOST_NEAREST))
 
 
 def known_clouds(engine: Engine) -> set[str]:

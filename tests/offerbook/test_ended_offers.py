@@ -79,3 +79,20 @@ def test_a_nearest_offer_that_has_ended_says_so():
     search = ("search", "V100", "--cloud", "azure", "--max-price", 0.01)
     assert "$0.1/h, but Standard_NC6s_v3 was retired on 2025-09-30" in run(*search).stderr
     assert run(*search, *BEFORE).stderr.endswith("$0.1/h\n")
+
+
+def test_a_plan_names_the_nearest_offer_that_it_could_use():
+    ended = [
+        listing(f"gone{n}", 0.2, "verified", "2025-08-01")._replace(instance_type=f"{n}-V100")
+        for n in range(4)
+    ]
+    live = listing("live", 0.3, "verified", "2199-01-01")._replace(instance_type="0-V100")
+    stock([*ended, live])
+    said = run("plan", "--gpus", "V100", "--max-hourly-cost", "0.05", status=1).stderr
+    assert "The nearest request that works has `max_hourly_cost: 0.3`" in said
+
+
+def test_a_plan_says_so_if_its_nearest_offer_has_ended():
+    stock([listing("gone", 0.2, "verified", "2025-08-01")._replace(accelerator="L4")], force=True)
+    said = run("plan", "--gpus", "L4", "--max-hourly-cost", "0.05", status=1).stderr
+    assert "at $0.2/h, but the listing ended on 2025-08-01" in said
