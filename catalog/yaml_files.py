@@ -60,6 +60,11 @@ class Model(pydantic.BaseModel):
         return cls.accepted_keys() - cls.internal_fields
 
     @classmethod
+    def listed_keys(cls) -> set[str]:
+        """The keys that a message lists: each field, under its own name only."""
+        return cls.model_fields.keys() - cls.internal_fields
+
+    @classmethod
     def home_of(cls, name: str) -> str | None:
         """Where a field belongs that is valid elsewhere in the file, such as "under `tasks`"."""
         return None
@@ -96,8 +101,7 @@ class Model(pydantic.BaseModel):
             return "unknown field. Write `key: value`, with a space after the colon."
         if hint := did_you_mean(name, cls.public_keys(), 1):
             return f"unknown field.{hint}"
-        fields = sorted(cls.model_fields.keys() - cls.internal_fields)
-        return f"unknown field. The fields are {', '.join(fields)}."
+        return f"unknown field. The fields are {', '.join(sorted(cls.listed_keys()))}."
 
 
 @cache

@@ -159,6 +159,19 @@ class AcceleratorRequest:
             and (self.count is None or self.count.holds_for(offer.accelerator_count))
         )
 
+    def excludes(self, other: "AcceleratorRequest") -> bool:
+        """Return whether the two requests contradict each other, so that no offer meets both."""
+        words = (
+            (self.name, other.name),
+            (self.variant, other.variant),
+            (self.vendor, other.vendor),
+        )
+        amounts = ((self.memory, other.memory), (self.count, other.count))
+        return any(one and two and one.lower() != two.lower() for one, two in words) or any(
+            one and two and not (one.holds_for(two.value) or two.holds_for(one.value))
+            for one, two in amounts
+        )
+
     @property
     def device(self) -> str:
         """The request as text, without the count."""

@@ -9,13 +9,29 @@ from typing import Any
 from catalog.errors import InputError, NewerFormatError, warn
 from catalog.gc_pause import collector_paused
 from catalog.json_text import mapping_in
-from catalog.yaml_files import Document, field_name, parse_yaml, text_of
-from optimizer.job.jobs import JOB_FORMAT_VERSION, Job
+from catalog.yaml_files import Document, Model, field_name, parse_yaml, text_of
+from optimizer.job.jobs import JOB_FORMAT_VERSION, Job, Task
 from optimizer.job.resources import Resources
 from optimizer.job.skypilot_fields import PARALLEL_GROUP
 
 _JOB_KEYS = Job.accepted_keys() - {"name"}
 _PIPELINE_KEYS = {"name", "execution", "primary_tasks", "termination_delay", *_JOB_KEYS} - {"tasks"}
+
+
+class _TopOfFile(Model):
+    """Words the error for an unknown key where a task's fields and the job's can both stand."""
+
+    @classmethod
+    def public_keys(cls) -> set[str]:
+        return Task.public_keys() | Job.public_keys()
+
+    @classmethod
+    def listed_keys(cls) -> set[str]:
+        return Task.listed_keys() | Job.listed_keys()
+
+    @classmethod
+    def home_of(cls, name: str) -> str | None:
+        return Task.home_of(name)
 
 
 @collector_paused()
@@ -66,6 +82,12 @@ def _job(documents: list[Document], name: str) -> Job:
     return job
 
 
+def _refuse_unknown_keys(document: Document, job_keys: set[str]) -> None:
+    known = Task.accepted_keys() | job_keys
+    if unknown := [key for key in document.data if field_name(key) not in known]:
+        document.validate_part((), dict.fromkeys(unknown), _TopOfFile)
+
+
 def _as_task(document: Document, position: int) -> dict[Any, int]:
     """The document's line numbers, as if it were an entry under `tasks:`."""
     return {("tasks", position, *location): line for location, line in document.lines.items()}
@@ -73,6 +95,7 @@ def _as_task(document: Document, position: int) -> dict[Any, int]:
 
 def _from_one_task(document: Document) -> Document:
     """Rewrite a file that describes a single task as a job with `tasks:`."""
+    _refuse_unknown_keys(document, _JOB_KEYS)
     job = {key: value for key, value in document.data.items() if field_name(key) in _JOB_KEYS}
     task = {key: value for key, value in document.data.items() if key not in job}
     name = next((value for key, value in task.items() if field_name(key) == "name"), None)
@@ -82,6 +105,7 @@ def _from_one_task(document: Document) -> Document:
 
 def _from_pipeline(documents: list[Document], first: dict[str, Any]) -> Document:
     """Rewrite a pipeline as a job. After an optional header, each document is a task."""
+    _refuse_unknown_keys(documents[0], _PIPELINE_KEYS | _JOB_KEYS)
     has_header = first.keys() <= _PIPELINE_KEYS
     header = first if has_header else {}
     in_turn = str(header.get("execution")).lower() != "parallel"

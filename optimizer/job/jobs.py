@@ -13,18 +13,25 @@ from optimizer.costs.places import parse_location
 from optimizer.job import skypilot_fields
 from optimizer.job.durations import Hours, as_hours
 from optimizer.job.ordering import running_order
-from optimizer.job.resources import Listed, Lower, Nodes, Resources, checked_by
+from optimizer.job.resources import Listed, Lower, Nodes, Resources, checked_by, plain_alternatives
 from optimizer.job.secrets import holds_secret, looks_secret
 from optimizer.job.sweeps import MAX_NAME_LENGTH, expanded, value_lists
 
 JOB_FORMAT_VERSION = 1
 MAX_TASKS = 1000
 MAX_FILE_ENTRIES = 100  # of `file_mounts`, and of `results`
+_IN_THOUSANDS = re.compile(r"\$?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
 def _gigabytes(value: Any) -> Any:
     has_unit = isinstance(value, str) and re.fullmatch(r"(?i)[\d.]+\s*[kmgtp]i?b?", value.strip())
     return parse_size(value).value if has_unit else value
+
+
+def _without_thousands_commas(value: Any) -> Any:
+    """Not for an hourly price, in which `1,250` may be a dollar and a quarter."""
+    is_grouped = isinstance(value, str) and _IN_THOUSANDS.fullmatch(value.strip())
+    return value.replace(",", "") if is_grouped else value
 
 
 def _check_variable_names(variables: Any) -> Any:
@@ -46,6 +53,7 @@ def _check_variable_names(variables: Any) -> Any:
 
 
 Gigabytes = Annotated[float, BeforeValidator(_gigabytes), Field(ge=0, le=1e9)]
+Budget = Annotated[Dollars, Field(gt=0, le=1e12), BeforeValidator(_without_thousands_commas)]
 Location = Annotated[str, checked_by(parse_location)]
 HoursByAccelerator = Annotated[
     dict[Annotated[str, checked_by(parse_accelerator)], Hours], Field(min_length=1, max_length=200)
@@ -216,11 +224,27 @@ class Task(Model):
             found.append(f"${name} is not set here. If the task needs it, add it to `envs`")
         if self.max_hours and "hours" in self.model_fields_set:
             found += self._warnings_of_a_cut(self.max_hours)
+        if isinstance(self.hours, dict):
+            found += self._warnings_of_no_hours(self.hours)
         if self.may_need_a_machine or self.results:
             from optimizer.job.task_data import docker_warnings, mount_warnings, result_warnings
 
             found += [*mount_warnings(self), *result_warnings(self), *docker_warnings(self)]
         return [f"task {self.written_name}: {text}" for text in found]
+
+    def _warnings_of_no_hours(self, hours: dict[str, float]) -> Iterator[str]:
+        """Name the accelerators that are left out. If all are, the plan's error says so."""
+        timed = [parse_accelerator(text) for text in hours]
+        alternatives = plain_alternatives(self.resources)
+        untimed = [
+            text
+            for alternative in alternatives
+            for text in alternative.accelerators or ()
+            if all(map(parse_accelerator(text).excludes, timed))
+        ]
+        if len(untimed) < len(alternatives):
+            for text in dict.fromkeys(untimed):
+                yield f"{text} is not considered, as `hours` has no entry for it. Add one"
 
     def _warnings_of_a_cut(self, max_hours: float) -> Iterator[str]:
         by_accelerator = self.hours if isinstance(self.hours, dict) else {"": self.hours}
@@ -240,7 +264,7 @@ class Job(Model):
     name: str | None = None
     tasks: list[Task] = Field(min_length=1)
     minimize: Annotated[Literal["cost", "time"], Lower] = "cost"
-    budget: Annotated[Dollars, Field(gt=0, le=1e12)] | None = None
+    budget: Budget | None = None
     deadline_hours: Hours | None = None
     transfer_gbps: Annotated[float, Field(ge=0.001, le=1e6)] = 10
     max_parallel: Annotated[int, Field(ge=1, le=MAX_TASKS)] | None = None  # tasks at once

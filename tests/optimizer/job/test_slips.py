@@ -4,6 +4,7 @@ import pytest
 
 import optimizer
 from catalog.errors import InputError, OfferbookWarning
+from optimizer.job.job_files import parse_job
 from tests.support.offers import offer, stock
 
 
@@ -33,3 +34,40 @@ def test_a_plan_warns_of_results_that_a_launch_would_refuse():
     with pytest.warns(OfferbookWarning, match="cannot be launched.*patterns are not") as caught:
         optimizer.load_job({"results": {"*.pt": "out", "$LATER/a": "b"}})
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("rest", ["run: x", "---\nrun: x\n---\nrun: y"])
+@pytest.mark.parametrize(
+    ("slip", "meant"),
+    [("budgte", "budget"), ("deadline_hour", "deadline_hours"), ("max_paralel", "max_parallel")],
+)
+def test_a_misspelt_field_of_the_job_is_named_in_a_file_without_tasks(slip, meant, rest):
+    with pytest.raises(InputError, match=f"line 2: {slip}: unknown field. Did you mean .?{meant}"):
+        parse_job(f"name: a\n{slip}: 5\n{rest}")
+
+
+def test_the_jobs_fields_are_listed_only_where_they_can_stand():
+    with pytest.raises(InputError, match=r"The fields are after, budget, deadline_hours, .* run,"):
+        optimizer.load_job({"zzz": 1})
+    with pytest.raises(InputError, match="The fields are after, envs,"):
+        optimizer.load_job({"tasks": [{"zzz": 1}]})
+
+
+@pytest.mark.parametrize(
+    ("timed", "left_out"),
+    [
+        (["H100", "L4"], ["A100-40GB:8"]),
+        (["H100", "L4", "A100-80GB"], ["A100-40GB:8"]),
+        (["H100:8", "L4", "A100:1"], ["A100-40GB:8"]),
+        (["h100-sxm", "L4:2", "A100:4+"], []),
+        (["16GB+"], []),
+        (["T4"], []),  # there is no plan then, and its error says why
+    ],
+)
+def test_an_accelerator_that_has_no_hours_is_warned_of(timed, left_out):
+    resources = {"gpus": {"H100", "L4", "A100-40GB:8"}}
+    task = optimizer.Task(hours=dict.fromkeys(timed, 1), resources=resources)
+    assert task.warnings() == [
+        f"task task: {name} is not considered, as `hours` has no entry for it. Add one"
+        for name in left_out
+    ]
