@@ -270,7 +270,7 @@ class _Refresh:
     def _left_alone(self, provider: registry.Provider, reason: str) -> Outcome:
         detail = reason.rstrip(".") + "."
         if held := self.store.current_or_starter(provider.name):
-            detail += f" It keeps its prices of {held.observed_at:%Y-%m-%d}."
+            detail += f" It keeps its {_with_date('prices', held)}."
         if provider.public_catalog == "on_request":
             detail += f" For less exact prices: offerbook refresh {provider.name} --source skypilot"
         return Outcome(provider.name, "failed" if self.by_name else "skipped", detail)
@@ -285,7 +285,7 @@ class _Refresh:
         result = fill_from_public_catalog(cloud, self.home, self.options.force)
         if isinstance(result, Snapshot):
             detail = (
-                f"its first-hand prices of {result.observed_at:%Y-%m-%d} stay, as SkyPilot's are "
+                f"its {_with_date('first-hand prices', result)} stay, as SkyPilot's are "
                 "not known to be fresher"
             )
             return Outcome(cloud, "unchanged", detail)
@@ -316,10 +316,17 @@ class _Refresh:
         if pulled is None:
             return Outcome(cloud, "unchanged", _NOTHING_NEW)
         snapshot, is_current = pulled
-        detail = f"{snapshot.rows:,} offers of {snapshot.observed_at:%Y-%m-%d} from the mirror"
+        detail = f"{snapshot.rows:,} {_with_date('offers', snapshot)} from the mirror"
         if not is_current:
             return Outcome(cloud, "unchanged", f"{detail} joined the history; yours are newer")
         return Outcome(cloud, "updated", detail)
+
+
+def _with_date(noun: str, snapshot: Snapshot) -> str:
+    """`offers of 2026-04-30`, or `undated offers`, whose date is only that of their import."""
+    if snapshot.is_undated:
+        return f"undated {noun}"
+    return f"{noun} of {snapshot.observed_at:%Y-%m-%d}"
 
 
 def _refresh_dates(held: Snapshot, regions: tuple[str, ...]) -> dict[str | None, datetime]:

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from fetchers.refreshing.clouds import refresh
 from offerbook.health import check_clouds
 from tests.support.cli import run, run_json
 from tests.support.offers import offer, stock
@@ -87,3 +88,9 @@ def test_json_says_which_prices_are_undated():
     [row] = json.loads(run("search", "--cloud", "cudo", "--format", "json").stdout)
     [health] = json.loads(run("check", "cudo", "--format", "json").stdout)
     assert (row["source"], row["undated"], health["undated"]) == ("test", True, True)
+
+
+def test_a_pull_from_a_mirror_gives_them_no_date(tmp_path):
+    run("publish", tmp_path / "site")
+    [outcome] = refresh(mirror=str(tmp_path / "site"), home=tmp_path / "team")
+    assert outcome.detail == "1 undated offers from the mirror"
