@@ -77,8 +77,7 @@ def _update_commands(offers: Iterable[Offer]) -> str:
     refreshed_clouds, commands = [], []
     for offer in offers:
         if is_own_list(offer):
-            date_flag = " --observed-at DATE" if offer.undated else ""
-            commands.append(f"offerbook import FILE --cloud {offer.cloud}{date_flag}")
+            commands.append(f"offerbook import FILE --cloud {offer.cloud} --observed-at DATE")
         else:
             refreshed_clouds.append(offer.cloud)
     if len(refreshed_clouds) > _CLOUDS_NAMED:

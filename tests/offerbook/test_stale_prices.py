@@ -1,5 +1,7 @@
 from datetime import timedelta
 
+import pytest
+
 from catalog.times import now
 from tests.support.cli import run
 from tests.support.offers import offer, stock
@@ -25,3 +27,13 @@ def test_a_list_that_no_refresh_renews_asks_for_the_users_rates():
     for command in (("search", "A100"), ("plan", "--gpus", "A100"), ("check", "paperspace")):
         said = run(*command).output
         assert "`prices.rates`" in said and "offerbook refresh" not in said, command
+
+
+@pytest.mark.parametrize("command", ["search", "report"])
+def test_the_advice_for_an_old_list_of_ones_own_keeps_it_dated(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lab.csv").write_text(
+        "InstanceType,AcceleratorName,AcceleratorCount,Price\nb,L4,1,1"
+    )
+    run("import", "lab.csv", "--cloud", "lab", "--observed-at", "2020-01-01")
+    assert "import FILE --cloud lab --observed-at DATE" in run(command, "--cloud", "lab").stderr
