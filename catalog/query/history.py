@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from catalog.store.history_index import CloudHistory
 
 CHANGES = ("cheaper", "dearer", "new", "gone", "priced", "unpriced")
+NONE_SO_OLD = "No snapshot is as old as --as-of. Without it, `offerbook history` lists them."
 _MACHINE = "cloud, instance_type, accelerator, accelerator_count, market"
 
 
@@ -84,6 +85,8 @@ class History(BaseCatalog):
             if points := finder.points(snapshots, histories):
                 return points
             if ":" not in name and not _is_offered(engine, name):
+                if self.as_of and not held and "*" not in name:
+                    raise InputError(NONE_SO_OLD)
                 _check_type_exists(engine, filter(check, snapshots), name)
                 return []
         by_device = make_filters(name, filters)

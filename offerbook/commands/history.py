@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from catalog import Catalog, Offer
-from catalog.query.history import CHANGES, Change, PricePoint
+from catalog.query.history import CHANGES, NONE_SO_OLD, Change, PricePoint
 from catalog.query.records import change_records, history_records, snapshot_records
 from catalog.query.search import accelerator_text
 from catalog.store.layout import Snapshot
@@ -60,7 +60,10 @@ def history_command(
     """
     catalog = Catalog(as_of=as_of)
     if name is None:
-        _print_snapshots(catalog.snapshot_history(filters["cloud"]), output_format)
+        snapshots = catalog.snapshot_history(filters["cloud"])
+        _print_snapshots(snapshots, output_format)
+        if as_of and not snapshots:
+            say(NONE_SO_OLD)
         return
     points = catalog.price_history(name, **filters)
     if output_format != "table":
@@ -70,8 +73,13 @@ def history_command(
             ("observed", *_MACHINE_HEADINGS, "$/hour", "$/device", "change", "source"),
             map(_point_cells, points),
         )
-    if not points:
-        say(f"No snapshot has {name} in that market and place. Try --market any, or fewer filters.")
+    if points:
+        return
+    if as_of and not catalog.snapshot_history(filters["cloud"]):
+        say(NONE_SO_OLD)
+    else:
+        advice = "fewer filters" if "any" in filters["market"] else "--market any, or fewer filters"
+        say(f"No snapshot has {name} in that market and place. Try {advice}.")
 
 
 def _print_snapshots(snapshots: Sequence[Snapshot], output_format: str) -> None:

@@ -82,3 +82,10 @@ def test_an_old_list_of_the_users_own_is_cured_by_importing(tmp_path, command):
     (tmp_path / "lab.csv").write_text("InstanceType,Price\nbox,1\n")
     run("import", tmp_path / "lab.csv", "--cloud", "lab", "--observed-at", "2020-01-01")
     assert "offerbook import FILE --cloud lab" in run(*command, "--cloud", "lab").stderr
+
+
+@pytest.mark.parametrize(("name", "status"), [([], 0), (["H100"], 0), (["p5.48xlarge"], 2)])
+def test_a_history_from_before_any_snapshot_says_so(name, status):
+    said = run("history", *name, "--as-of", "2001-01-01", status=status).stderr
+    assert "No snapshot is as old as --as-of" in said
+    assert "--market" not in said
