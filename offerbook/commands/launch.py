@@ -21,7 +21,7 @@ from offerbook.commands.launch_text import (
     say_cost_of_forgetting,
     say_left_out,
 )
-from offerbook.commands.options import together
+from offerbook.commands.options import Seconds, together
 from offerbook.commands.plan import (
     job_argument,
     job_from,
@@ -55,7 +55,7 @@ launch_options = together(
     click.option("--no-refresh", is_flag=True, help="Launch on the prices held, even if stale."),
     click.option(
         "--refresh-time-limit",
-        type=click.FloatRange(0, MAX_REFRESH_SECONDS, min_open=True),
+        type=Seconds(0, MAX_REFRESH_SECONDS, min_open=True),
         default=DEFAULT_REFRESH_SECONDS,
         metavar="SECONDS",
         help=f"For refreshing stale prices first.  [default: {DEFAULT_REFRESH_SECONDS:g}]",

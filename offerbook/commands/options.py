@@ -13,6 +13,28 @@ Decorator = Callable[[Any], Any]
 TABLE_ROWS = 20
 
 
+class Seconds(click.FloatRange):
+    """A number of seconds, or a time as a job file takes it, such as `10s` or `2m`."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from catalog.config.forms import in_units_of  # slow to load, and queries do without
+
+        try:
+            seconds = in_units_of("second", value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+        return super().convert(seconds, param, ctx)
+
+
+class Price(click.types.FloatParamType):
+    """A number of dollars, with or without its `$`."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if isinstance(value, str):
+            value = value.strip().removeprefix("$")
+        return super().convert(value, param, ctx)
+
+
 def _split(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[str]:
     # Vast's regions hold ", ", so there only a comma without a space after it separates.
     separator = ",(?! )" if "region" in (param.name or "") else ","

@@ -10,7 +10,7 @@ import optimizer
 from catalog import Catalog, InputError, StoreError
 from catalog.errors import warn
 from catalog.yaml_files import Document
-from offerbook.commands.options import host_options, list_option, together
+from offerbook.commands.options import Seconds, host_options, list_option, together
 from offerbook.output import as_of_option, format_option, print_json, print_rows, say
 from offerbook.plan_text import print_frontier, print_placements, print_plan
 from offerbook.sweep_text import by_sweep, said_once
@@ -135,7 +135,14 @@ def report_warnings(plan: optimizer.Plan) -> None:
 @click.option("--frontier", is_flag=True, help="Show every best trade of cost for time.")
 @list_option("--block", metavar="CLOUD[/REGION[/ZONE]]", help="Keep every task away from here.")
 @click.option("--failover", type=click.IntRange(0), metavar="N", help="List N entries; 0 for all.")
-@click.option("--time-limit", default=DEFAULT_TIME_LIMIT, show_default=True, metavar="SECONDS")
+@click.option(
+    "--time-limit",
+    type=Seconds(0),
+    help="Or a time, such as 2m.",
+    default=DEFAULT_TIME_LIMIT,
+    show_default=True,
+    metavar="SECONDS",
+)
 @click.option("--save", type=click.Path(path_type=Path), help="Write the plan as JSON.")
 @click.option(
     "--html",

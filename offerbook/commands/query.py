@@ -18,6 +18,7 @@ from catalog.times import age_text, now
 from offerbook.commands import completion
 from offerbook.commands.options import (
     TABLE_ROWS,
+    Price,
     device_options,
     host_options,
     instance_type_option,
@@ -216,8 +217,8 @@ def _figure_text(figure: float | None) -> str:
 @network_options
 @instance_type_option
 @market_option
-@click.option("--max-price", type=float, help="USD an hour for the whole machine.")
-@click.option("--max-price-per-device", type=float, help="USD an hour for one whole device.")
+@click.option("--max-price", type=Price(), help="USD an hour for the whole machine.")
+@click.option("--max-price-per-device", type=Price(), help="USD an hour for one whole device.")
 @click.option("--max-age", metavar="6h", help="Leave out older prices, and undated ones.")
 @click.option("--available", is_flag=True, default=None, help="Leave out what is sold out.")
 @place_options

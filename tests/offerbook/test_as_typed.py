@@ -11,6 +11,8 @@ import catalog
 from catalog.facts.endings import is_unverified, why_ended
 from catalog.facts.providers import clouds_where
 from catalog.times import now
+from offerbook.commands.launch import launch_command
+from offerbook.commands.plan import plan_command
 from tests.support.cli import run, run_json
 from tests.support.offers import offer, stock
 from tests.support.optional import ROOT
@@ -120,3 +122,24 @@ class TestOnTheStarter:
         said = run("plan", "--gpus", "H100:8", "--infra", "aws/us-west-2", status=1).stderr
         assert "no on-demand price" in said
         assert "offerbook refresh aws --regions us-west-2" in said
+
+
+@pytest.mark.parametrize(("typed", "seconds"), [("10", 10), ("10s", 10), ("1m30s", 90)])
+@pytest.mark.parametrize(
+    ("command", "flag"), [(plan_command, "time_limit"), (launch_command, "refresh_time_limit")]
+)
+def test_a_time_limit_takes_a_unit(command, flag, typed, seconds):
+    context = command.make_context("command", [f"--{flag.replace('_', '-')}", typed])
+    assert context.params[flag] == seconds
+
+
+def test_a_time_limit_that_is_no_time_is_refused_with_the_forms_that_work():
+    assert "number of seconds" in run("plan", "--time-limit", "soon", status=2).stderr
+
+
+def test_money_is_read_as_it_is_written():
+    stock([offer("aws", "m", 1)])
+    assert run_json("plan", "--hours", "1", "--budget", "$1,000")["job"]["budget"] == 1000
+    assert len(run_json("search", "--max-price", "$1.50")) == 1
+    for unclear in ("--budget=1,5", "--budget=0,500", "--max-hourly-cost=1,250"):
+        run("plan", "--hours", "1", unclear, status=2)
