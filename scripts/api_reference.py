@@ -80,7 +80,8 @@ def _is_defined_by_us(value: Any) -> bool:
 def _assignment(module: ModuleType, name: str) -> str:
     source = inspect.getsource(module)
     for statement in ast.parse(source).body:
-        if name in public_api.names_defined(statement):
+        is_import = isinstance(statement, ast.ImportFrom)
+        if name in public_api.names_defined(statement) and not is_import:
             text = _lines(source, statement.lineno, statement.end_lineno)
             return (
                 text if public_api.names_defined(statement) == [name] else _with_value(module, name)
