@@ -24,7 +24,7 @@ Entry = dict[str, Any]
 _MACHINE_COLUMNS = (
     *("cloud", "instance_type", "accelerator", "accelerator_variant", "accelerator_count"),
     *("total_accelerator_memory_gb", "vcpus", "memory_gib", "offer_id"),
-    *("accelerator_memory_gb", "arch", "fabric"),
+    *("accelerator_memory_gb", "arch", "fabric", "network_gbps", "burstable"),
 )
 _TERMS_COLUMNS = ("cloud", "market", "available", "source", "observed_at", "undated")
 _PLACE_COLUMNS = ("cloud", "region", "zone", "country", "continent")
@@ -67,9 +67,12 @@ def _table(
 
 def _machine_details(moment: datetime, offer: Offer) -> Entry:
     count = offer.accelerator_count
+    device = hardware.facts(offer.accelerator, offer.accelerator_variant)
     details: Entry = {
         "count_text": count and hardware.count_text(count),
         "device_memory_gb": _device_memory(offer),
+        "vendor": device and device.vendor,
+        "compute_capability": device and device.compute_capability,
         "request": _request(offer),
     }
     if label := label_of(offer, moment):

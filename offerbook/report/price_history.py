@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -31,7 +32,8 @@ class _Point(NamedTuple):
 
 def device_history(catalog: Catalog, filters: Filters, clouds: Collection[str]) -> dict[str, Any]:
     """Return, for each cloud, a series of points for each accelerator, count and market."""
-    where = all_of(condition.sql for condition in filters.conditions())
+    of_any_age = replace(filters, max_age=None)
+    where = all_of(condition.sql for condition in of_any_age.conditions())
     history = {}
     for cloud in sorted(clouds):
         held = catalog.snapshot_history(cloud)

@@ -5,6 +5,8 @@ const options = (pairs) => pairs.map(([value, text]) => new Option(text, value))
 const optionGroup = (label, pairs) => element("optgroup", { label }, ...options(pairs));
 const namedAsIs = (values) => values.map((value) => [value, value]);
 const FOLDED_FILTERS = [...byId("more-filters").querySelectorAll("[name]")].map(({ name }) => name);
+// These work with a value that is not among their choices.
+const FILTERS_OF_ANY_VALUE = ["not_cloud", "not_place", "max_days"];
 
 function fillChoices(offers) {
   const { machine, place, terms } = offers.tables;
@@ -19,14 +21,22 @@ function fillChoices(offers) {
     ...options([["", "All machines"], [ANY_DEVICE, "Any accelerator"], [NO_DEVICE, "CPU only"]]),
     optionGroup("Accelerators", devices));
   fields.compare.append(...options([["", "Add another"], ...devices]));
-  fields.cloud.append(...options([["", "All"], ...namedAsIs(offers.clouds)]));
-  fields.place.append(
-    ...options([["", "Anywhere"], ["eu", "European Union"]]),
-    optionGroup("Continents", places("continent", (code) => offers.continents[code] ?? code)),
-    optionGroup("Countries", places("country", (code) => offers.countryName(code))));
+  for (const [name, unset] of [["cloud", "All"], ["not_cloud", "None"]]) {
+    fields[name].append(...options([["", unset], ...namedAsIs(offers.clouds)]));
+  }
+  for (const [name, unset] of [["place", "Anywhere"], ["not_place", "None"]]) {
+    fields[name].append(
+      ...options([["", unset], ["eu", "European Union"]]),
+      optionGroup("Continents", places("continent", (code) => offers.continents[code] ?? code)),
+      optionGroup("Countries", places("country", (code) => offers.countryName(code))));
+  }
   fields.market.append(
     ...options([["", "All"], ...markets.map((market) => [market, marketText(market)])]));
   fields.arch.append(...options([["", "Any"], ...namedAsIs(held(machine, "arch").sort())]));
+  fields.vendor.append(...options([["", "Any"], ...namedAsIs(held(machine, "vendor").sort())]));
+  fields.burstable.append(...options([["", "Either"], ["yes", "Yes"], ["no", "No"]]));
+  fields.max_days.append(
+    ...options([["", "Any"], ...[1, 7, 30, 90].map((days) => [days, counted(days, "day")])]));
   fields.fabric.append(...options([
     ["", "All"], ["any", "Has one"], ...namedAsIs(offers.fabrics), ["none", "None known"],
   ]));
@@ -54,7 +64,7 @@ function showInForm(offers, view, change) {
     const text = settingText(offers, name, values[name]);
     field.append(element("option", { class: "absent", value: values[name] }, text));
     field.value = values[name];
-    absent.push(`${name} ${text}`);
+    if (!FILTERS_OF_ANY_VALUE.includes(name)) absent.push(`${name} ${text}`);
   }
   for (const name of devicesOf(view)) {
     if (!offers.accelerators.includes(name)) absent.push(`accelerator ${name}`);
@@ -64,7 +74,7 @@ function showInForm(offers, view, change) {
   }
   fields.in_stock.checked = view.in_stock;
   fields.compare.value = "";
-  fields.count.disabled = fields.gpu_memory.disabled = isCpuOnly(view);
+  for (const name of DEVICE_SETTINGS) fields[name].disabled = isCpuOnly(view);
   const inUse = FOLDED_FILTERS.filter((name) => view[name]).length;
   byId("in-use").textContent = inUse ? `(${inUse} in use)` : "";
   drawCompared(view, change);
@@ -73,7 +83,7 @@ function showInForm(offers, view, change) {
 
 function settingText(offers, name, value) {
   if (name === "accelerator" && isNamedDevice(value)) return deviceName(value);
-  if (name !== "place") return value;
+  if (name !== "place" && name !== "not_place") return value;
   const [kind, code = value] = value.split(":");
   return kind === "continent" ? offers.continents[code] ?? code : offers.countryName(code);
 }

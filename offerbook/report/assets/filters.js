@@ -25,19 +25,29 @@ function rowsInView(offers, view) {
     [machine.instance_type, machine.accelerator, machine.accelerator_variant, machine.offer_id]);
   const placeMarks = marks("place", (place) => isInPlace(offers, place, view), (place) =>
     [place.cloud, place.region, place.zone, ...placeNames(offers, place)]);
-  const termsPass = offers.tables.terms.map((terms) => hasTerms(terms, view));
+  const termsPass = offers.tables.terms.map((terms) => hasTerms(offers, terms, view));
+  const priceTests = amountTests(view, true);
   const everyWord = 2 ** words.length - 1;
   const { machine, place, terms } = offers.rows;
   return offers.inOrder(sortOf(view), view.descending).filter((row) =>
-    termsPass[terms[row]] && (machineMarks[machine[row]] | placeMarks[place[row]]) === everyWord);
+    termsPass[terms[row]] && (machineMarks[machine[row]] | placeMarks[place[row]]) === everyWord &&
+    priceTests.every((test) => test(offers.prices(row))));
+}
+
+/** The tests of the amounts that are typed in: those of prices, or else those of machines. */
+function amountTests(view, ofPrices) {
+  return Object.entries(AMOUNT_FILTERS)
+    .filter(([name, { isPrice = false }]) => view[name] && isPrice === ofPrices)
+    .map(([name]) => amountTest(name, view[name]) ?? (() => false));
 }
 
 function machineTest(view) {
-  const amountTests = Object.keys(AMOUNT_FILTERS).map((name) =>
-    amountTest(name, view[name]) ?? (() => false));
+  const tests = amountTests(view, false);
   return (machine) =>
     hasDevices(machine, view) && hasFabric(machine, view) && !(view.in_stock && machine.why_ended) &&
-    (!view.arch || machine.arch === view.arch) && amountTests.every((test) => test(machine));
+    (!view.vendor || machine.vendor === view.vendor) &&
+    (!view.burstable || view.burstable === (machine.burstable ? "yes" : "no")) &&
+    (!view.arch || machine.arch === view.arch) && tests.every((test) => test(machine));
 }
 
 function hasDevices(machine, { accelerators, count }) {
@@ -55,15 +65,26 @@ function hasFabric(machine, { fabric }) {
 }
 
 /** An offer whose stock is not stated counts as in stock. */
-function hasTerms(terms, { market, in_stock: inStock }) {
+function hasTerms(offers, terms, { market, in_stock: inStock, max_days: maxDays }) {
+  if (maxDays && offers.isStale(terms, Number(maxDays))) return false;
   return (!market || terms.market === market) && !(inStock && terms.available === false);
 }
 
-function isInPlace(offers, { cloud, country, continent }, view) {
-  if (view.cloud && cloud !== view.cloud) return false;
-  if (view.place === "eu") return offers.eu.includes(country);
-  return ["", `continent:${continent}`, `country:${country}`].includes(view.place);
+function isInPlace(offers, place, view) {
+  if ((view.cloud && place.cloud !== view.cloud) || place.cloud === view.not_cloud) return false;
+  if (view.place && !liesIn(offers, place, view.place)) return false;
+  // An offer in an unknown country cannot be shown to lie outside this one.
+  return !view.not_place ||
+    (place[columnOf(view.not_place)] !== null && !liesIn(offers, place, view.not_place));
 }
+
+/** An area is `eu`, `continent:CODE` or `country:CODE`. */
+function liesIn(offers, { country, continent }, area) {
+  if (area === "eu") return offers.eu.includes(country);
+  return area === `continent:${continent}` || area === `country:${country}`;
+}
+
+const columnOf = (area) => area.startsWith("continent:") ? "continent" : "country";
 
 /** The names of a place's country and continent. */
 function placeNames(offers, { country, continent }) {
@@ -76,9 +97,11 @@ function unplacedRows(offers, view) {
   const placeWords = new Set(distinct(names).flatMap(wordsOf));
   const words = wordsOf(view.words);
   const otherWords = words.filter((word) => !placeWords.has(word));
-  if (!view.place && otherWords.length === words.length) return [];
-  const column = view.place.startsWith("continent:") ? "continent" : "country";
+  const areas = [view.place, view.not_place].filter(Boolean);
+  if (!areas.length && otherWords.length === words.length) return [];
+  const columns = areas.length ? areas.map(columnOf) : ["country"];
+  const isUnplaced = (row) => columns.some((column) => offers.part("place", row)[column] === null);
   const shown = new Set(rowsInView(offers, view));
-  return rowsInView(offers, { ...view, place: "", words: otherWords.join(" ") })
-    .filter((row) => offers.part("place", row)[column] === null && !shown.has(row));
+  return rowsInView(offers, { ...view, place: "", not_place: "", words: otherWords.join(" ") })
+    .filter((row) => isUnplaced(row) && !shown.has(row));
 }

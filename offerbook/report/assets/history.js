@@ -1,8 +1,7 @@
 // The price history: a panel for each accelerator, with its notes, chart and figures.
 
-const FILTERS_THAT_HISTORY_LACKS = [
-  "place", "words", "cpus", "memory", "gpu_memory", "arch", "fabric", "in_stock",
-];
+const FILTERS_THAT_HISTORY_LACKS = [...TEXT_SETTINGS, "in_stock"]
+  .filter((name) => !["count", "cloud", "market"].includes(name));
 
 function drawHistory(offers, view, names, colourOf) {
   const figuresAreOpen = Boolean(byId("history").querySelector("details[open]"));

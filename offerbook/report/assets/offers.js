@@ -44,10 +44,13 @@ class Offers {
     return this.rows.price[row] !== null && count ? this.rows.price[row] / count : null;
   }
 
+  prices(row) {
+    return { price: this.rows.price[row], price_per_device: this.perDevice(row) };
+  }
+
   at(row) {
     const parts = Object.keys(this.tables).map((table) => this.part(table, row));
-    const prices = { price: this.rows.price[row], price_per_device: this.perDevice(row) };
-    return Object.assign(prices, ...parts);
+    return Object.assign(this.prices(row), ...parts);
   }
 
   /** The clouds of `rows`, each once. */
@@ -56,8 +59,8 @@ class Offers {
   }
 
   /** Whether a price is old, or of an unknown age. */
-  isStale({ observed_at, undated }) {
-    return undated || !(Date.now() - Date.parse(observed_at) <= this.stale_after_days * DAY);
+  isStale({ observed_at, undated }, days = this.stale_after_days) {
+    return undated || !(Date.now() - Date.parse(observed_at) <= days * DAY);
   }
 
   /** Every row, sorted once for each order. What is unknown comes last in both directions. */

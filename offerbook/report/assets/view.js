@@ -2,6 +2,11 @@
 
 const TEXT_SETTINGS = [
   "count", "cloud", "place", "market", "words", "cpus", "memory", "gpu_memory", "arch", "fabric",
+  "total_gpu_memory", "vendor", "capability", "burstable", "network", "not_cloud", "not_place",
+  "max_price", "max_device_price", "max_days",
+];
+const DEVICE_SETTINGS = [
+  "count", "gpu_memory", "total_gpu_memory", "vendor", "capability", "max_device_price",
 ];
 const FLAG_SETTINGS = ["in_stock", "descending"];
 
@@ -50,7 +55,10 @@ function openingView(offers) {
 const isCpuOnly = (view) => view.accelerators.length === 1 && view.accelerators[0] === NO_DEVICE;
 
 /** A machine with no accelerator could never pass the filters on one. */
-const withoutIdleFilters = (view) => isCpuOnly(view) ? { ...view, count: "", gpu_memory: "" } : view;
+function withoutIdleFilters(view) {
+  const idle = isCpuOnly(view) ? DEVICE_SETTINGS : [];
+  return { ...view, ...Object.fromEntries(idle.map((name) => [name, ""])) };
+}
 
 /** The names of the accelerators that are compared. */
 const devicesOf = (view) => view.accelerators.filter(isNamedDevice).map(deviceName);

@@ -219,7 +219,7 @@ def test_the_keyboard_alone_filters_and_copies(explore, sample):
     with explore(permissions=["clipboard-read", "clipboard-write"]) as page:
         page.keyboard.press("Tab")
         page.keyboard.type("tpu-v6e")
-        for _ in range(40):
+        for _ in range(60):
             page.keyboard.press("Tab")
             if page.locator("#offers tbody button:focus").count():
                 break

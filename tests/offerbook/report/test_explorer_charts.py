@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from catalog import Catalog, Filters
 from offerbook.report import price_history
 from tests.support.cli import run_json
 from tests.support.explorer import ACCELERATOR, PRICE, choose, column
@@ -27,6 +28,12 @@ def test_history_has_a_gap_where_the_price_is_unknown(explore):
     with explore("--as-of", "2026-01-02") as page:
         assert column(page, PRICE) == ["$64.00"]
         assert page.locator("#history circle").count() == 2
+
+
+def test_a_limit_on_age_leaves_the_history_whole():
+    stock_history([80, 64])
+    history = price_history.device_history(Catalog(), Filters(max_age="1h"), ["aws"])
+    assert [point.price_per_device for point in history["aws"]["series"][0]["points"]] == [10, 8]
 
 
 def test_a_long_history_is_thinned_and_says_so(explore, monkeypatch):
