@@ -282,5 +282,4 @@ def _update(offer: Offer) -> str:
     """The command that brings the offer's price up to date."""
     if not is_own_list(offer):
         return f"offerbook refresh {offer.cloud}"
-    date_flag = " --observed-at DATE" if offer.undated else ""
-    return f"offerbook import FILE --cloud {offer.cloud}{date_flag}"
+    return f"offerbook import FILE --cloud {offer.cloud} --observed-at DATE"
