@@ -40,17 +40,16 @@ def machine_offers(
 ) -> Iterator[Offer]:
     """The offers of every machine type, then of every host with GPUs attached."""
     offered = _offered_shapes(machines, skipped)
+    bill_of = cache(_bill)  # a shape's is the same in every region
     for region, shapes in offered.items():
         for shape, zones in shapes.items():
             series = series_of(shape.instance_type)
             markets = series.markets if series else MARKETS
-            rows = priced_offers(shape, _bill(shape), markets, region, zones, prices, skipped)
+            rows = priced_offers(shape, bill_of(shape), markets, region, zones, prices, skipped)
             yield from with_unit_prices(rows, series.device_bill(shape) if series else [], prices)
     for (region, host, gpu), zones in _pairings(offered, gpus).items():
         attached: Bill = [(attached_gpu_product(gpu.gcp_name), gpu.accelerator_count)]
-        bill = _bill(host)
-        if bill:
-            bill += attached
+        bill = bill_of(host) + attached if bill_of(host) else []
         launch = {"accelerator_type": gpu.gcp_name, "accelerator_count": gpu.accelerator_count}
         shape = host._replace(
             provider_data=json.dumps(launch, separators=(",", ":")),

@@ -11,7 +11,7 @@ from fetchers.gcp.traffic import inter_region_rates, internet_rates
 _HYPERDISK = "hyperdisk-balanced"
 _GROUPS = ("PDStandard", "SSD", "IpAddress", "InterzoneEgress")
 _INTERNET_GROUP, _INTER_REGION_GROUP = "PremiumInternetEgress", "InterregionEgress"
-_ALL_GROUPS = frozenset({*_GROUPS, _INTERNET_GROUP, _INTER_REGION_GROUP})
+_TRAFFIC_GROUPS = (_INTERNET_GROUP, _INTER_REGION_GROUP)
 
 
 class Product(NamedTuple):
@@ -45,7 +45,8 @@ _PRODUCTS = {
 def setting_aside(skus: Iterable[Sku], kept: list[Sku]) -> Iterator[Sku]:
     """Pass every SKU on, and add to `kept` those that `rates_of` may use."""
     for sku in skus:
-        if sku.get("category", {}).get("resourceGroup") in _ALL_GROUPS:
+        group = sku.get("category", {}).get("resourceGroup")
+        if group in _TRAFFIC_GROUPS or (group in _GROUPS and _product_of(sku)):
             kept.append(sku)
         yield sku
 
@@ -65,10 +66,14 @@ def rates_of(skus: Iterable[Sku]) -> list[Rate]:
     ]
 
 
+def _product_of(sku: Sku) -> Product | None:
+    return _PRODUCTS.get(sku.get("description", "").partition(" in ")[0])
+
+
 def _product_rates(skus: Iterable[Sku]) -> Iterator[Rate]:
     found: dict[tuple[Product, str | None], Steps] = {}
     for sku in skus:
-        if product := _PRODUCTS.get(sku.get("description", "").partition(" in ")[0]):
+        if product := _product_of(sku):
             for region in _regions(sku, product):
                 keep_dearest(found, (product, region), paid_steps(sku, product.sku_unit))
     for (product, region), steps in found.items():

@@ -25,7 +25,7 @@ _DESCRIPTION = re.compile(
     rf"(?:(?P<prefix>{_WORDINGS}|Reserved|Commitment(?: v1)?:) )?"
     r"(?P<product>.+?)"
     rf"(?: attached to (?P<attached>{_WORDINGS}) VMs)?"
-    r"(?P<place>(?: running)? in .+)?",
+    r"(?: running)?",
     re.DOTALL,
 )
 _EARLY_TPU = re.compile(r"(Tpu-v\d) (Preemptible )?((?:Pod )?Accelerator) \w+")
@@ -46,6 +46,14 @@ def product_key(text: str) -> str:
     return f"n1 {key}" if key in ("core", "ram") else key  # the oldest commitments name no series
 
 
+@lru_cache(maxsize=4096)  # a description is repeated for each place
+def _product_and_wording(text: str) -> tuple[str, str | None]:
+    parts = _DESCRIPTION.fullmatch(text)
+    if parts is None:
+        raise UnusableSkuError("SKUs with no description")
+    return product_key(parts["product"]), parts["attached"] or parts["prefix"]
+
+
 def classify(description: str, usage_type: str) -> tuple[str, str]:
     """A SKU's product and market."""
     if _OTHER_WAYS_TO_BUY.search(description):
@@ -56,13 +64,11 @@ def classify(description: str, usage_type: str) -> tuple[str, str]:
         generation, preemptible, kind = tpu.groups()
         market = "spot" if preemptible else _MARKET_BY_USAGE.get(usage_type, "on_demand")
         return product_key(f"{generation} {kind}"), market
-    parts = _DESCRIPTION.fullmatch(description)
-    if parts is None:
-        raise UnusableSkuError("SKUs with no description")
-    product, wording = product_key(parts["product"]), parts["attached"] or parts["prefix"]
+    what, _, place = description.partition(" in ")
+    product, wording = _product_and_wording(what)
     if usage_type in _MARKET_BY_USAGE:
         return product, _MARKET_BY_USAGE[usage_type]
-    if "Calendar Mode" in (parts["place"] or ""):
+    if "Calendar Mode" in place:
         return product, "reservation"
     if wording not in _MARKET_BY_WORDING:
         raise UnusableSkuError("SKUs for reserved capacity that is paid for elsewhere")
