@@ -82,6 +82,12 @@ limit_option = click.option(
 market_option = list_option(
     "--market", help=f"{', '.join(MARKETS)} or any.  [default: on_demand]", default=["on_demand"]
 )
+price_options = together(
+    click.option("--max-price", type=Price(), help="USD an hour for the whole machine."),
+    click.option("--max-price-per-device", type=Price(), help="USD an hour for one whole device."),
+    click.option("--max-age", metavar="6h", help="Leave out older prices, and undated ones."),
+    click.option("--available", is_flag=True, default=None, help="Leave out what is sold out."),
+)
 host_options = together(
     click.option("--cpus", metavar="8|8+", help="vCPUs, exactly or at least."),
     click.option("--memory", metavar="32|32+|4x", help="GiB: exactly, at least, or for each vCPU."),

@@ -18,7 +18,6 @@ from catalog.times import age_text, now
 from offerbook.commands import completion
 from offerbook.commands.options import (
     TABLE_ROWS,
-    Price,
     device_options,
     host_options,
     instance_type_option,
@@ -27,6 +26,7 @@ from offerbook.commands.options import (
     market_option,
     network_options,
     place_options,
+    price_options,
 )
 from offerbook.output import (
     UNDATED,
@@ -217,10 +217,7 @@ def _figure_text(figure: float | None) -> str:
 @network_options
 @instance_type_option
 @market_option
-@click.option("--max-price", type=Price(), help="USD an hour for the whole machine.")
-@click.option("--max-price-per-device", type=Price(), help="USD an hour for one whole device.")
-@click.option("--max-age", metavar="6h", help="Leave out older prices, and undated ones.")
-@click.option("--available", is_flag=True, default=None, help="Leave out what is sold out.")
+@price_options
 @place_options
 @click.option("--sort", default="price", metavar="KEY", help=f"{', '.join(SORTS)}.")
 @limit_option

@@ -15,6 +15,7 @@ from offerbook.commands.options import (
     list_option,
     network_options,
     place_options,
+    price_options,
 )
 from offerbook.output import as_of_option, say
 from offerbook.stale_prices import warn_if_stale
@@ -35,10 +36,7 @@ from offerbook.stale_prices import warn_if_stale
 @network_options
 @instance_type_option
 @list_option("--market", help=f"{', '.join(MARKETS)}.  [default: all of them]")
-@click.option("--max-price", type=float, help="USD an hour for the whole machine.")
-@click.option("--max-price-per-device", type=float, help="USD an hour for one whole device.")
-@click.option("--max-age", metavar="6h", help="Leave out older prices, and undated ones.")
-@click.option("--available", is_flag=True, default=None, help="Leave out what is sold out.")
+@price_options
 @place_options
 @as_of_option
 def report_command(output: Path, as_of: str | None, **filters: Any) -> None:
