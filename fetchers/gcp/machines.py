@@ -117,14 +117,22 @@ def _bill(shape: Offer) -> Bill:
 
 def _pairings(offered: Offered, gpus: Listing) -> dict[tuple[str, Offer, HostLimit], Zones]:
     """The zones of each legal region, host and set of attached GPUs."""
+
+    @cache
+    def hosts_of(region: str, limit: HostLimit) -> list[tuple[Offer, Zones]]:
+        return [
+            (host, zones)
+            for host, zones in offered.get(region, {}).items()
+            if can_host(host.instance_type, host.vcpus, host.memory_gib, limit)
+        ]
+
     pairings: dict[tuple[str, Offer, HostLimit], Zones] = defaultdict(dict)
     for (region, zone), listed in gpus.items():
         for gpu in host_limits():
             if gpu.zones or gpu.gcp_name not in listed or _is_withdrawn(listed[gpu.gcp_name]):
                 continue
             limit = host_limit(gpu.accelerator, gpu.accelerator_count, zone) or gpu
-            for host, host_zones in offered.get(region, {}).items():
-                together = zone is None or zone in host_zones or None in host_zones
-                if together and can_host(host.instance_type, host.vcpus, host.memory_gib, limit):
+            for host, host_zones in hosts_of(region, limit):
+                if zone is None or zone in host_zones or None in host_zones:
                     pairings[region, host, gpu][zone] = None
     return pairings
