@@ -133,21 +133,17 @@ class Alternatives:
     def _senders(self) -> list[Sender]:
         return list(map(self.costing.sender, self.costing.tasks, self.chosen, self.billed_hours))
 
-    @cached_property
-    def placements(self) -> list[Placement]:
-        planned = zip(self.costing.tasks, self.chosen, self.billed_hours, strict=True)
-        return [self.costing.placement(*one, self._senders) for one in planned]
-
     def planned(self, task: int) -> Placement:
-        return self.placements[task]
+        costing, hours = self.costing, self.billed_hours[task]
+        return costing.placement(costing.tasks[task], self.chosen[task], hours, self._senders)
 
-    def tariffs_paid(self, task: int) -> Iterator[tuple[Place, Tariff, float]]:
-        """For each transfer that the planned task pays for: its source, its tariff and its GB."""
+    def tariffs_paid(self, task: int) -> Iterator[tuple[Sender, Tariff]]:
+        """The sender and the tariff of each transfer that the planned task pays for."""
         costing, hours = self.costing, self.billed_hours[task]
         for sender, target, _ in costing.transfers(
             costing.tasks[task], self.chosen[task], hours, self._senders
         ):
-            yield sender.place, costing.tariffs.between(sender.place, target), sender.gb
+            yield sender, costing.tariffs.between(sender.place, target)
 
     def failover(self, task: int) -> Sequence[Placement]:
         return FailoverList(partial(self._every_swap, task), partial(self.placement, task))
@@ -257,7 +253,9 @@ class Alternatives:
             gb = costing.tasks[edge.source].output_gb
             inbound = edge.target == task
             neighbour = self.places[edge.source if inbound else edge.target]
-            cost = cost + network.with_outside(neighbour, gb, inbound=inbound)[options.place]
+            sharers = costing.sharers(costing.flows[edge.source])
+            by_place = network.with_outside(neighbour, gb, sharers, inbound=inbound)
+            cost = cost + by_place[options.place]
             forfeit = own_forfeits
             if inbound:
                 of_sender = costing.problem.forfeits.get(edge.source)

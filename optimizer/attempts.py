@@ -5,14 +5,12 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
 from catalog.query.request_syntax import number
 from optimizer.constraints import NoPlanError, cents_up
 from optimizer.costs.model import Costing
-from optimizer.costs.transfer import Tariffs
 from optimizer.finder import NO_LEEWAY, Finder, Leeway
 from optimizer.job.jobs import Job
 from optimizer.solvers.limits import OutOfTimeError
@@ -34,28 +32,18 @@ class Attempt(NamedTuple):
     solutions: list[Solution]
 
 
-def solve_job(
-    job: Job,
-    finder: Finder,
-    solve: Solve,
-    time_limit: float,
-    started: float,
-    *,
-    other_tariffs: Tariffs | None = None,
-) -> Attempt:
+def solve_job(job: Job, finder: Finder, solve: Solve, time_limit: float, started: float) -> Attempt:
     """Solve the job, within `time_limit` seconds of the monotonic time `started`.
 
     A limit below the default is overrun, up to the default, for as long as there is no plan.
-    `other_tariffs` are for a second opinion on a job that has a plan, so that gets no more time.
 
     Raises:
         NoPlanError: no placement meets the job's limits, or none was found in time.
     """
     time_limit = number(time_limit, "The time limit")
-    costing_with = partial(_costing, job, finder, other_tariffs or finder.inputs.tariffs)
-    preferred = costing_with({})
+    preferred = _costing(job, finder, {})
     stop_at = started + time_limit * _SHARE_FOR_SOLVING
-    longest = time_limit if other_tariffs else max(time_limit, DEFAULT_TIME_LIMIT)
+    longest = max(time_limit, DEFAULT_TIME_LIMIT)
 
     def attempt(costing: Costing, overtime: float = longest - time_limit) -> Attempt:
         def solver() -> Solver:
@@ -73,7 +61,7 @@ def solve_job(
         if first.solutions:
             return first
         for leeway in _leeways(preferred, finder):
-            loosest = attempt(costing_with({task.name: leeway for task in job.tasks}))
+            loosest = attempt(_costing(job, finder, {task.name: leeway for task in job.tasks}))
             if loosest.solutions:
                 break
         else:
@@ -86,7 +74,7 @@ def solve_job(
     def with_leeway_for(names: list[str]) -> Attempt | None:
         if time.monotonic() < stop_at:
             with suppress(OutOfTimeError):
-                tried = attempt(costing_with(dict.fromkeys(names, leeway)), overtime=0)
+                tried = attempt(_costing(job, finder, dict.fromkeys(names, leeway)), overtime=0)
                 return tried if tried.solutions else None
         return None
 
@@ -132,9 +120,9 @@ def _leeways(preferred: Costing, finder: Finder) -> Iterator[Leeway]:
             yield leeway
 
 
-def _costing(job: Job, finder: Finder, tariffs: Tariffs, leeway: Mapping[str, Leeway]) -> Costing:
+def _costing(job: Job, finder: Finder, leeway: Mapping[str, Leeway]) -> Costing:
     started = time.monotonic()
-    costing = Costing(job, finder, leeway, tariffs)
+    costing = Costing(job, finder, leeway)
     _log.debug(
         "Costed %d candidates for %d tasks in %d places, in %.3f s",
         sum(len(candidates.items) for candidates in costing.candidates),

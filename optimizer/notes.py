@@ -11,13 +11,14 @@ from catalog.facts.updating import OWN_RATES_ADVICE, is_from_dated_list
 from catalog.query.search import is_own_list, machines_text
 from catalog.schema import Offer
 from catalog.times import age_text
-from optimizer.allowances import on_allowances
 from optimizer.alternatives import Alternatives, usd
 from optimizer.candidate import Candidate
 from optimizer.costs.interruptions import ASSUMED_MONTHLY_INTERRUPTION
+from optimizer.costs.items import Sender
 from optimizer.costs.model import Costing
 from optimizer.costs.price_rules import idle_rules
 from optimizer.costs.remarks import on_rates, on_recalled_rates
+from optimizer.costs.transfer import Tariff
 from optimizer.finder import Finder
 from optimizer.gaps import gap_of
 from optimizer.hosts import WorkableHost, prefers_workable
@@ -216,6 +217,21 @@ def _on_a_lost_discount(alternatives: Alternatives, position: int) -> Iterator[s
         )
 
 
+def _on_shared_allowances(alternatives: Alternatives, tasks: list[TaskPlan]) -> Iterator[str]:
+    """Each task and input has a free first tier to itself, so the total can be too low."""
+    senders_by_rate: dict[tuple[str, Tariff], list[Sender]] = defaultdict(list)
+    for position, task in enumerate(tasks):
+        if any(item.name == "transfer" for item in task.items):
+            for sender, tariff in alternatives.tariffs_paid(position):
+                if tariff.starts_free:
+                    senders_by_rate[sender.place.cloud, tariff].append(sender)
+    for (cloud, tariff), senders in senders_by_rate.items():
+        counted = sum(tariff.cost(sender.gb, sender.sharers) for sender in senders)
+        more = round(tariff.cost(sum(sender.gb for sender in senders)) - counted, 2)
+        dearer = f"; together, these would cost {usd(more)} more" if more > 0 else ""
+        yield f"each task is priced as if the free allowance of {cloud} were whole{dearer}"
+
+
 def plan_warnings(
     alternatives: Alternatives, tasks: list[TaskPlan], finder: Finder
 ) -> Iterator[str]:
@@ -235,7 +251,7 @@ def plan_warnings(
         for text in task.unknown_costs:
             yield f"task {task.name}: the total leaves out {text}"
     yield from on_recalled_rates(tasks, costing.counts_whole_bill)
-    yield from on_allowances(alternatives)
+    yield from _on_shared_allowances(alternatives, tasks)
     yield from _on_old_prices([task.offer for task in tasks])
     if gap := gap_of(finder.inputs, finder.searches_solved):
         yield str(gap)

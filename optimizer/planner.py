@@ -12,18 +12,16 @@ from catalog import Catalog, default_catalog
 from catalog.config import Config, Prices, load_config
 from catalog.errors import InputError, warn
 from catalog.gc_pause import collector_paused
-from catalog.query.request_syntax import number
 from catalog.quotas import Quotas
 from catalog.rates.book import RateBook
 from catalog.yaml_files import Document
-from optimizer.allowances import cheaper_on_the_bill
 from optimizer.alternatives import Alternatives
 from optimizer.attempts import DEFAULT_TIME_LIMIT, solve_job
 from optimizer.blocklist import Block, Blocked
 from optimizer.circumstances import Circumstances, unusable_settings
 from optimizer.constraints import NoPlanError
 from optimizer.costs.charges import Biller, FirstBiller
-from optimizer.costs.model import runs_in_sequence
+from optimizer.costs.model import Costing, runs_in_sequence
 from optimizer.costs.transfer import Tariffs
 from optimizer.finder import Finder, check_exclusion
 from optimizer.job.defaults import with_defaults
@@ -90,23 +88,11 @@ def plan_again(saved: Plan, catalog: Catalog) -> Plan:
 
 
 def _best_plan(job: Job, finder: Finder, time_limit: float, started: float) -> Plan:
-    time_limit = number(time_limit, "The time limit")
-
     def solve(solver: Solver) -> list[Solution]:
         best = solver.best(job.minimize, job.deadline_hours, job.budget)
         return [best] if best else []
 
-    def solved(other_tariffs: Tariffs | None = None) -> Alternatives:
-        costing, _, [solution] = solve_job(
-            job, finder, solve, time_limit, started, other_tariffs=other_tariffs
-        )
-        return Alternatives(costing, solution, finder)
-
-    chosen = solved()
-    has_time_for_another = time.monotonic() - started < time_limit / 2
-    if has_time_for_another and chosen.costing.counts_whole_bill:
-        chosen = cheaper_on_the_bill(chosen, solved)
-    solution = chosen.solution
+    costing, _, [solution] = solve_job(job, finder, solve, time_limit, started)
     _log.info(
         "Planned in %.3f s by %s: $%.2f over %.5g h, with a gap of %.2f%%",
         time.monotonic() - started,
@@ -115,7 +101,7 @@ def _best_plan(job: Job, finder: Finder, time_limit: float, started: float) -> P
         solution.hours,
         solution.gap * 100,
     )
-    return _as_plan(chosen, finder)
+    return _as_plan(costing, solution, finder)
 
 
 def frontier(
@@ -135,7 +121,7 @@ def frontier(
 
     costing, _, points = solve_job(whole, finder, solve, time_limit, started)
     _log.info("Found a frontier of %d plans in %.3f s", len(points), time.monotonic() - started)
-    return [_as_plan(Alternatives(costing, point, finder), finder) for point in points]
+    return [_as_plan(costing, point, finder) for point in points]
 
 
 def with_limits(job: Job | Mapping[str, Any], **limits: Any) -> Job:
@@ -198,8 +184,9 @@ def _finder(
 
 
 @collector_paused()
-def _as_plan(alternatives: Alternatives, finder: Finder) -> Plan:
-    inputs, costing, solution = finder.inputs, alternatives.costing, alternatives.solution
+def _as_plan(costing: Costing, solution: Solution, finder: Finder) -> Plan:
+    inputs = finder.inputs
+    alternatives = Alternatives(costing, solution, finder)
     waits_for = defaultdict(list)
     for edge in costing.waits:
         waits_for[edge.target].append(costing.tasks[edge.source].name)

@@ -26,6 +26,7 @@ class Sender(NamedTuple):
 
     place: Place
     gb: float
+    sharers: int = 1  # how many destinations share a free allowance
     credit: float = 0  # the worth of the included transfer that goes to this one destination
     host_rate: float = 0  # for each GB, where the host bills it and not the place
     host_origin: Origin | None = None
@@ -107,7 +108,7 @@ class Bill:
                 f"moving {gb:,.10g} GB from {source} to {target} ({lacking} unknown)"
             )
         elif origin := tariff.tiers.origin:  # there is none within a region, or from the internet
-            self.add("egress", "transfer", tariff.cost(gb), source.cloud, origin)
+            self.add("egress", "transfer", tariff.cost(gb, sender.sharers), source.cloud, origin)
             if sender.credit:
                 self.add("egress", "included_transfer", -sender.credit, source.cloud, None)
 

@@ -29,7 +29,7 @@ class Kinds(NamedTuple):
 def kinds_of(places: Sequence[Place], tariffs: Tariffs) -> Kinds:
     """The kinds of the sorted places. Jobs that differ in little else span the same places."""
     kept: dict[Hashable, Kinds] = tariffs.book.kept("kinds", dict)
-    key = (tuple(places), tariffs.own_rates, tariffs.spent_allowances)
+    key = (tuple(places), tariffs.own_rates)
     found = kept.get(key)
     if found is None:
         if len(kept) >= _MOST_KEPT:

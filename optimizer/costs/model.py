@@ -18,7 +18,7 @@ from optimizer.costs.interruptions import expected_hours
 from optimizer.costs.items import Bill, Sender, offer_origin
 from optimizer.costs.network import Network
 from optimizer.costs.places import Place
-from optimizer.costs.transfer import OWN_RATE, Tariffs, transfer_hours
+from optimizer.costs.transfer import OWN_RATE, transfer_hours
 from optimizer.finder import NO_LEEWAY, Finder, Leeway
 from optimizer.hours import Lasting, hours_for
 from optimizer.job.jobs import Job, Task
@@ -45,9 +45,7 @@ class Costing:
     """The cost model for one job. It keeps no hold on the catalog, so that a plan can pickle."""
 
     @collector_paused()
-    def __init__(
-        self, job: Job, finder: Finder, leeway: Mapping[str, Leeway], tariffs: Tariffs
-    ) -> None:
+    def __init__(self, job: Job, finder: Finder, leeway: Mapping[str, Leeway]) -> None:
         """`leeway` is by the name of a task, for those that have any."""
         inputs = finder.inputs
         self.job = job
@@ -55,7 +53,7 @@ class Costing:
         self.counts_whole_bill = inputs.circumstances.counts_whole_bill
         self.tasks = job.in_order()
         self.position = {task.name: position for position, task in enumerate(self.tasks)}
-        self.tariffs = tariffs
+        self.tariffs = inputs.tariffs
         self._least_prices: dict[Place, float] = {}
         self.flows = flows_of(self.tasks, counts_copies=self.counts_whole_bill)
         check_locations(self.flows, inputs.engine)
@@ -112,7 +110,8 @@ class Costing:
         for target, flows in enumerate(self.flows):
             for source in flows.senders:
                 gb = self.tasks[source].output_gb
-                cost = self.network.between_kinds(gb) if gb else None
+                sharers = self.sharers(self.flows[source])
+                cost = self.network.between_kinds(gb, sharers) if gb else None
                 edges.append(Edge(source, target, cost, self.transfer_hours(gb)))
         return edges
 
@@ -152,7 +151,8 @@ class Costing:
         if (forfeits := self.forfeits(task, candidates)) is not None:
             cost -= forfeits * flows.receivers  # as if all were elsewhere
         for transfer in flows.outside:
-            cost += _outside_costs(transfer, candidates, network, place)
+            sharers = 1 if transfer.inbound else self.sharers(flows)
+            cost += _outside_costs(transfer, sharers, candidates, network, place)
             is_apart = place != network.index.get(transfer.other, -1)
             if not transfer.inbound and (credits := self._credits(task, candidates)) is not None:
                 cost -= credits * is_apart
@@ -178,10 +178,12 @@ class Costing:
         earned = earned_gb(gb_an_hour, hours_a_month, self.billed_hours(task, candidates))
         return self._share_of(earned, flows) * prices[which]
 
+    def sharers(self, flows: Flows) -> int:
+        """The places that get a task's output share equally whatever is free of its transfers."""
+        return flows.destinations if self.counts_whole_bill else 1
+
     def _share_of(self, earned: Floats, flows: Flows) -> Floats:
-        """The places that get a task's output share what its machines earn equally."""
-        sharers = flows.destinations if self.counts_whole_bill else 1
-        return np.minimum(earned / sharers, flows.output_gb)
+        return np.minimum(earned / self.sharers(flows), flows.output_gb)
 
     def sender(self, task: Task, candidate: Candidate, hours: float) -> Sender:
         """The task on that candidate for `hours`, as the source of its output."""
@@ -191,10 +193,11 @@ class Costing:
         if flows.sent_gb and billing.free_gb_an_hour:
             gb = self._share_of(earned_gb(*candidate.allowance, hours), flows)
             credit = float(gb) * self.tariffs.least_price(billing.place)
+        sender = Sender(billing.place, flows.output_gb, self.sharers(flows), credit)
         if rates := billing.host_rates:
             origin = OWN_RATE if rates.is_own else offer_origin(candidate)
-            return Sender(billing.place, flows.output_gb, credit, rates.outbound, origin)
-        return Sender(billing.place, flows.output_gb, credit)
+            return sender._replace(host_rate=rates.outbound, host_origin=origin)
+        return sender
 
     def placement(
         self,
@@ -250,13 +253,13 @@ class Costing:
 
 
 def _outside_costs(
-    transfer: Transfer, candidates: Candidates, network: Network, place: Indices
+    transfer: Transfer, sharers: int, candidates: Candidates, network: Network, place: Indices
 ) -> Floats:
     """For each candidate, what the sending side of the transfer bills."""
 
     def by_place(nodes: int) -> Floats:
         return network.with_outside(
-            transfer.other, transfer.gb_for(nodes), inbound=transfer.inbound
+            transfer.other, transfer.gb_for(nodes), sharers, inbound=transfer.inbound
         )
 
     if not transfer.goes_to_each_node:

@@ -24,23 +24,26 @@ class Network:
         self.places = [location for group in groups for location in group]
         self.index = {location: position for position, location in enumerate(self.places)}
         self.kind_of = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-        self._matrices: dict[float, NDArray[np.float64]] = {}
-        self._outside: dict[tuple[Place, float, bool], NDArray[np.float64]] = {}
+        self._matrices: dict[tuple[float, int], NDArray[np.float64]] = {}
+        self._outside: dict[tuple[Place, float, int, bool], NDArray[np.float64]] = {}
         self._tariffs_by_outside: dict[Hashable, tuple[list[Tariff], NDArray[np.intp]]] = {}
 
-    def between_kinds(self, gb: float) -> NDArray[np.float64]:
+    def between_kinds(self, gb: float, sharers: int = 1) -> NDArray[np.float64]:
         """The cost of moving `gb` between two different places, by their kinds."""
-        if gb not in self._matrices:
-            costs = np.array([tariff.cost(gb) for tariff in self.kinds.tariffs])
-            self._matrices[gb] = costs[self.kinds.between]
-        return self._matrices[gb]
+        if (gb, sharers) not in self._matrices:
+            costs = np.array([tariff.cost(gb, sharers) for tariff in self.kinds.tariffs])
+            self._matrices[gb, sharers] = costs[self.kinds.between]
+        return self._matrices[gb, sharers]
 
-    def with_outside(self, outside: Place, gb: float, *, inbound: bool) -> NDArray[np.float64]:
+    def with_outside(
+        self, outside: Place, gb: float, sharers: int = 1, *, inbound: bool
+    ) -> NDArray[np.float64]:
         """For each place, the cost of moving `gb` from `outside` to it, or from it to there."""
-        key = outside, gb, inbound
+        key = outside, gb, sharers, inbound
         if key not in self._outside:
             tariffs, which = self._tariffs_with(outside, inbound)
-            self._outside[key] = np.array([tariff.cost(gb) for tariff in tariffs] + [0.0])[which]
+            costs = [tariff.cost(gb, sharers) for tariff in tariffs]
+            self._outside[key] = np.array([*costs, 0.0])[which]
         return self._outside[key]
 
     def _tariffs_with(self, outside: Place, inbound: bool) -> tuple[list[Tariff], NDArray[np.intp]]:

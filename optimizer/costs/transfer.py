@@ -1,8 +1,7 @@
 """What it costs to move data from one region to another."""
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
-from copy import copy
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from catalog.config import EgressRate
@@ -23,7 +22,10 @@ class Tariff(NamedTuple):
     tiers: Tiers
     known: bool = True
 
-    def cost(self, gb: float) -> float:
+    def cost(self, gb: float, sharers: int = 1) -> float:
+        """A free first amount is split equally among `sharers` such transfers."""
+        if sharers > 1 and self.starts_free:
+            return self.tiers.cost(gb * sharers) / sharers
         return self.tiers.cost(gb)
 
     @property
@@ -58,14 +60,7 @@ class Tariffs:
         self.own_rates = frozenset(self._own.items())
         self.book = book or RateBook()
         self.uncorrected = uncorrected
-        self.spent_allowances: frozenset[str] = frozenset()  # of these clouds
         self._layers_of: dict[str, tuple[Routes, Routes]] = {}
-
-    def without_allowances(self, clouds: Iterable[str]) -> "Tariffs":
-        """The same rates, but that these clouds' free first amounts are taken to be used up."""
-        tariffs = copy(self)
-        tariffs.spent_allowances = frozenset(clouds)
-        return tariffs
 
     def _layers(self, cloud: str) -> tuple[Routes, Routes]:
         """The fetched rates and the table's."""
@@ -100,8 +95,6 @@ class Tariffs:
         if tiers is None:
             return _UNKNOWN
         tariff = Tariff(tiers)
-        if source.cloud in self.spent_allowances and tariff.starts_free:
-            tariff = Tariff(tiers._replace(steps=tiers.steps[1:]))
         # Without its region, a bucket may be next door or across the world.
         is_vague = source.cloud == target.cloud and not (source.region and target.region)
         return tariff._replace(known=False) if is_vague and not tariff.is_free else tariff

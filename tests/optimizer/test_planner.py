@@ -176,8 +176,7 @@ def test_plans_are_exact_with_discounts_minimums_allowances_and_hosts_rates(seed
     ]
     job = optimizer.load_job({"tasks": tasks})
     job, finder = planner._today(job, None, None, (), launchable_only=False)
-    costing = Costing(job, finder, {}, finder.inputs.tariffs)
-    every = finder.every(job.tasks[0]).items
+    costing, every = Costing(job, finder, {}), finder.every(job.tasks[0]).items
     assert len(every) == len(rows)
 
     def total(chosen):

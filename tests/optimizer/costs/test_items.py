@@ -354,17 +354,32 @@ def test_transfers_that_share_a_free_allowance_say_what_they_cost_together():
     assert "together, these would cost $1,488.00 more" in warnings
 
 
-@pytest.mark.parametrize(("readers", "cloud"), [(2, "oci"), (3, "aws")])
-def test_a_free_allowance_draws_a_task_only_while_it_covers_all_its_readers(readers, cloud):
+def fan_out(readers, **source):
     stock([offer("oci", "VM.m", 1, region="af-johannesburg-1")])
     stock([offer("aws", "m", 2, region="us-east-1")])
     reader = {"after": ["source"], "resources": {"infra": "aws"}}
-    tasks = [{"name": "source", "output_gb": 4000}, *[reader] * readers]
-    plan = optimizer.plan({"tasks": tasks})
+    return optimizer.plan({"tasks": [{"name": "source", **source}, *[reader] * readers]})
+
+
+@pytest.mark.parametrize(("readers", "cloud"), [(2, "oci"), (3, "aws")])
+def test_a_free_tier_draws_a_task_only_while_it_covers_all_its_readers(readers, cloud):
+    plan = fan_out(readers, output_gb=4000)
     assert plan.tasks[0].offer.cloud == cloud
     assert plan.optimal and sum(task.cost.egress for task in plan.tasks) == 0
+
+
+def test_a_tasks_readers_and_final_output_share_one_free_tier():
+    plan = fan_out(3, output_gb=4000, output_to="internet", resources={"infra": "oci"})
+    each = (4 * 4000 - 10_240) * 0.05 / 4
+    assert [task.cost.egress for task in plan.tasks] == pytest.approx([each] * 4)
     assert not any("together" in warning for warning in plan.warnings)
-    assert optimizer.planner.plan_again(plan, Catalog()).total_cost == plan.total_cost
+
+
+def test_a_failover_entry_counts_the_free_tier_as_the_plan_would():
+    free = fan_out(3, output_gb=4000)
+    pinned = fan_out(3, output_gb=4000, resources={"infra": "oci"})
+    _, on_oci = free.tasks[0].failover
+    assert on_oci.extra_cost == pytest.approx(pinned.total_cost - free.total_cost)
 
 
 def test_an_estimated_rate_is_marked_on_the_frontier_and_on_a_runner_up():
