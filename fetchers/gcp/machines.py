@@ -79,11 +79,13 @@ def _is_withdrawn(item: dict[str, Any]) -> bool:
 
 
 def _hardware(item: dict[str, Any]) -> _Hardware:
-    devices = None
-    if accelerators := item.get("accelerators"):
-        devices = accelerators[0]["guestAcceleratorType"], accelerators[0]["guestAcceleratorCount"]
+    devices, has_ssd = None, False
+    if item["name"] not in machine_table("gcp"):  # which knows these better
+        if accelerators := item.get("accelerators"):
+            bundled = accelerators[0]
+            devices = bundled["guestAcceleratorType"], bundled["guestAcceleratorCount"]
+        has_ssd = bool(item.get("bundledLocalSsds", {}).get("partitionCount"))
     arch = _ARCHITECTURES.get(item.get("architecture", ""))
-    has_ssd = bool(item.get("bundledLocalSsds", {}).get("partitionCount"))
     return _Hardware(item["name"], item["guestCpus"], item["memoryMb"], arch, devices, has_ssd)
 
 

@@ -101,7 +101,7 @@ def billed_products() -> set[str]:
 
 def totals(bill: Bill, prices: PriceList, region: str, markets: Iterable[str]) -> dict[str, float]:
     """The hourly price in the markets where each part has one: a partial sum looks a bargain."""
-    amounts = dict.fromkeys(markets, 0.0) if bill else {}
+    amounts = dict.fromkeys(markets, 0.0)
     for product, units in bill:
         unit_prices = prices.by_market(product, region)
         amounts = {
@@ -109,7 +109,7 @@ def totals(bill: Bill, prices: PriceList, region: str, markets: Iterable[str]) -
             for market, amount in amounts.items()
             if market in unit_prices
         }
-    return amounts
+    return {market: amount for market, amount in amounts.items() if amount}
 
 
 def priced_offers(
