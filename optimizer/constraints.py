@@ -70,12 +70,9 @@ class Request(NamedTuple):
 
     @property
     def accelerator(self) -> AcceleratorRequest | None:
-        """The device asked for. Its count is one a node, unless the planner picks the shape."""
         if not self.resources.accelerators:
             return None
-        request = parse_accelerator(self.resources.accelerators[0])
-        open_count = self.resources.searches_shapes or self.resources.instance_type
-        return replace(request, count=request.count or (None if open_count else Amount(1)))
+        return self.resources.device_for_a_node(self.resources.accelerators[0])
 
     @property
     def needs_accelerator(self) -> bool:

@@ -240,7 +240,7 @@ class Task(Model):
             text
             for alternative in alternatives
             for text in alternative.accelerators or ()
-            if all(map(parse_accelerator(text).excludes, timed))
+            if all(map(alternative.device_for_a_node(text).excludes, timed))
         ]
         if len(untimed) < len(alternatives):
             for text in dict.fromkeys(untimed):

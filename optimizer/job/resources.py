@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Set
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -10,7 +11,14 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from catalog.config import Dollars
 from catalog.facts import places
 from catalog.facts.providers import facts_of
-from catalog.query.request_syntax import local_disk_sql, parse_accelerator, parse_cpus, parse_size
+from catalog.query.request_syntax import (
+    AcceleratorRequest,
+    Amount,
+    local_disk_sql,
+    parse_accelerator,
+    parse_cpus,
+    parse_size,
+)
 from catalog.schema import arch_name, cloud_name, market_name
 from catalog.yaml_files import FieldError, Model
 from optimizer.job.autostop import AutostopForms, has_hook
@@ -272,6 +280,12 @@ class Resources(Model):
             groups = [[alternative for group in groups for alternative in group]]
         # Sorted, so that the order in which equals are written cannot change the plan.
         return [sorted(group, key=Resources.signature) if group[1:] else group for group in groups]
+
+    def device_for_a_node(self, accelerator: str) -> AcceleratorRequest:
+        """One of `accelerators`. With no count it means one, unless the planner picks the shape."""
+        request = parse_accelerator(accelerator)
+        open_count = self.searches_shapes or self.instance_type
+        return replace(request, count=request.count or (None if open_count else Amount(1)))
 
     def signature(self) -> str:
         """Text that is equal for blocks that ask for the same."""

@@ -58,8 +58,8 @@ def test_the_jobs_fields_are_listed_only_where_they_can_stand():
     [
         (["H100", "L4"], ["A100-40GB:8"]),
         (["H100", "L4", "A100-80GB"], ["A100-40GB:8"]),
-        (["H100:8", "L4", "A100:1"], ["A100-40GB:8"]),
-        (["h100-sxm", "L4:2", "A100:4+"], []),
+        (["H100:8", "L4", "A100:1"], ["A100-40GB:8", "H100"]),
+        (["h100-sxm", "L4:1", "A100:4+"], []),
         (["16GB+"], []),
         (["T4"], []),  # there is no plan then, and its error says why
     ],
