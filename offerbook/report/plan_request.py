@@ -64,8 +64,8 @@ def _resource_fields(resources: Resources) -> Iterator[str]:
             yield _field(name, value)
 
 
-def _field(name: str, value: Any, in_hours: bool = False) -> str:
-    return f"{name}: {_text(value, in_hours or name.endswith('hours'))}"
+def _field(name: object, value: Any, in_hours: bool = False) -> str:
+    return f"{name}: {_text(value, in_hours or str(name).endswith('hours'))}"
 
 
 def _text(value: Any, in_hours: bool = False) -> str:
@@ -75,6 +75,6 @@ def _text(value: Any, in_hours: bool = False) -> str:
         return f"({', '.join(_field(key, item, in_hours) for key, item in value.items())})"
     if isinstance(value, list):
         return ", ".join(map(_text, value))
-    if in_hours and value % 1:
+    if in_hours and isinstance(value, float) and value % 1:
         return duration_text(value)
     return f"{value:.10g}" if isinstance(value, float) else str(value)

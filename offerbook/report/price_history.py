@@ -32,8 +32,9 @@ class _Point(NamedTuple):
 
 def device_history(catalog: Catalog, filters: Filters, clouds: Collection[str]) -> dict[str, Any]:
     """Return, for each cloud, a series of points for each accelerator, count and market."""
-    of_any_age = replace(filters, max_age=None)
-    where = all_of(condition.sql for condition in of_any_age.conditions())
+    # These choose among today's offers. In the past they would hide that a price has fallen.
+    at_any_price = replace(filters, max_age=None, max_price=None, max_price_per_device=None)
+    where = all_of(condition.sql for condition in at_any_price.conditions())
     history = {}
     for cloud in sorted(clouds):
         held = catalog.snapshot_history(cloud)

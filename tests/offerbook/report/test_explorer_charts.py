@@ -30,9 +30,12 @@ def test_history_has_a_gap_where_the_price_is_unknown(explore):
         assert page.locator("#history circle").count() == 2
 
 
-def test_a_limit_on_age_leaves_the_history_whole():
+@pytest.mark.parametrize(
+    "limit", [{"max_age": "1h"}, {"max_price": 70}, {"max_price_per_device": 9}], ids=str
+)
+def test_a_limit_on_age_or_price_leaves_the_history_whole(limit):
     stock_history([80, 64])
-    history = price_history.device_history(Catalog(), Filters(max_age="1h"), ["aws"])
+    history = price_history.device_history(Catalog(), Filters(**limit), ["aws"])
     assert [point.price_per_device for point in history["aws"]["series"][0]["points"]] == [10, 8]
 
 

@@ -203,6 +203,12 @@ def test_hours_read_as_hours_and_minutes_and_commands_as_code(show, two_clouds):
         assert "offerbook refresh aws" in page.locator(".notice code").all_inner_texts()
 
 
+def test_a_free_form_setting_that_ends_in_hours_stays_as_typed(show, two_clouds):
+    arguments = {"max_hours": "2h", "nested": {1: 2}}
+    with show({"resources": {"accelerator_args": arguments}}) as page:
+        assert "max_hours: 2h, nested: (1: 2)" in page.inner_text("#request")
+
+
 @pytest.mark.with_starter
 def test_the_command_that_fills_a_gap_in_the_prices_is_code(tmp_path):
     run("plan", "--gpus", "H100:8", "--html", tmp_path / "plan.html")
