@@ -8,7 +8,6 @@ from catalog.query.search import machines_text
 from offerbook.output import (
     cost_text,
     dollars,
-    duration_text,
     money,
     price_age_text,
     print_table,
@@ -22,7 +21,7 @@ from optimizer.notes import ESTIMATE_MARK, machines_and_place
 _TASKS_EXPLAINED = 12
 _NOTES_SHOWN = 10
 _TASKS_IN_A_FRONTIER_ROW = 3
-_PLAN_COLUMNS = ("task", "where", "machines", "takes", "$/node-hour", *PARTS, "total", "age")
+_PLAN_COLUMNS = ("task", "where", "machines", "hours", "$/node-hour", *PARTS, "total", "age")
 
 
 def machine_text(placement: Placement) -> str:
@@ -54,14 +53,14 @@ def batch_cells(batch: Batch) -> tuple[str, str, str, str]:
     """Where, on what, for how long and at what price each task of a batch runs."""
     first = batch.placements[0]
     if batch.kinds == 1:
-        return first.offer.place, machine_text(first), duration_text(first.hours), price_text(first)
+        return first.offer.place, machine_text(first), f"{first.hours:.5g}", price_text(first)
     places = {one.offer.place for one in batch.placements}
     hours = sorted(one.hours for one in batch.placements)
     prices = sorted(one.hourly_price or 0 for one in batch.placements)  # None: all are prepaid
     return (
         first.offer.place if len(places) == 1 else f"{len(places):,} places",
         f"{batch.kinds:,} other offers",
-        _range_text(duration_text(hours[0]), duration_text(hours[-1])),
+        _range_text(f"{hours[0]:.5g}", f"{hours[-1]:.5g}"),
         _range_text(money(prices[0]), money(prices[-1])),
     )
 
@@ -70,16 +69,17 @@ def _range_text(least: str, most: str) -> str:
     return least if least == most else f"{least} to {most}"
 
 
-def total_text(plan: Plan, bill: Bill) -> str:
+def total_text(plan: Plan, bill: Bill, takes: str) -> str:
     least = "at least " if plan.unknown_costs else ""
     quality = "optimal" if plan.optimal else f"within {plan.gap:.2%} of optimal"
-    return f"{least}${bill.known_text} over {duration_text(plan.total_hours)} ({quality})"
+    return f"{least}${bill.known_text} over {takes} ({quality})"
 
 
 def print_plan(plan: Plan) -> None:
     groups, bill = by_sweep(plan.tasks), Bill.of(plan)
     _print_tasks([batch for group in groups for batch in batches(group)], bill)
-    click.secho(f"\nTotal: {total_text(plan, bill)}", bold=True)
+    total = total_text(plan, bill, f"{plan.total_hours:.5g} h")
+    click.secho(f"\nTotal: {total}", bold=True)
     click.echo(printable(f"Not counted: {'; '.join(plan.not_counted)}."))
     if plan.job.max_parallel and any(task.waits_for for task in plan.tasks):
         click.echo(f"Tasks take turns: `max_parallel` lets {plan.job.max_parallel:,} run at once.")
@@ -100,10 +100,10 @@ def _print_tasks(rows: Sequence[Batch], bill: Bill) -> None:
 def _batch_row(batch: Batch, bill: Bill) -> tuple[str, ...]:
     offers = [placement.offer for placement in batch.placements]
     oldest = max(offers, key=lambda offer: (offer.undated, offer.age_days or 0))
-    where, machines, takes, price = batch_cells(batch)
+    where, machines, hours, price = batch_cells(batch)
     machines = marked(machines, *batch.placements)
     costs = [*(bill.part(name).text for name in PARTS), bill.text]
-    return batch.label, where, machines, takes, price, *costs, price_age_text(oldest)
+    return batch.label, where, machines, hours, price, *costs, price_age_text(oldest)
 
 
 def _explain(group: Sequence[TaskPlan], bill: Bill) -> None:

@@ -85,12 +85,14 @@ def say_cost_of_forgetting(launchable: Launchable, plan: Plan, task: TaskPlan) -
 
 
 def _batch_sentence(batch: Batch) -> str:
-    where, machines, takes, price = batch_cells(batch)
+    where, machines, hours, price = batch_cells(batch)
+    if batch.kinds == 1:
+        hours = f"{batch.placements[0].hours:.4g}"
     undated = " (an undated price)" if any(one.offer.undated for one in batch.placements) else ""
     in_all, each = (" in all", " each") if len(batch.placements) > 1 else ("", "")
     return (
         f"{batch.label}: {machines} in {where}, ${price} a node-hour{undated}, "
-        f"${_total_text(batch)}{in_all} for {takes}{each}"
+        f"${_total_text(batch)}{in_all} for {hours} h{each}"
     )
 
 

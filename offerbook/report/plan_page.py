@@ -39,7 +39,7 @@ def write_plan_page(plan: Plan, path: Path) -> None:
         "plan",
         ["plan.js"],
         title=f"Plan for {plan.job.name}" if plan.job.name else "Plan",
-        total=total_text(plan, bill),
+        total=total_text(plan, bill, duration_text(plan.total_hours)),
         scope=f"{counted(len(plan.tasks), 'task')}. Costs in USD. Written on {now():%Y-%m-%d}.",
         request=request(plan),
         notices=joined(notices),

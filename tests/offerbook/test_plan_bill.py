@@ -67,8 +67,8 @@ def test_the_text_plans_figures_add_up_as_they_are_shown(tmp_path):
     assert f"Total: ${sum(totals)} over" in shown
 
 
-def test_the_text_plan_gives_times_in_hours_and_minutes():
+def test_the_text_plan_keeps_decimal_hours_for_scripts_that_read_it():
     stock([offer("aws", "m", 0.1337)])
     shown = run("plan", "--cpus", "1+", "--hours", "25.122").stdout
-    assert " 25 h 7 min " in shown.splitlines()[1]
-    assert "over 25 h 7 min (optimal)" in shown
+    assert " 25.122 " in shown.splitlines()[1]
+    assert "over 25.122 h (optimal)" in shown

@@ -49,7 +49,7 @@ def no_node_work(toy, monkeypatch):
 
 def test_it_shows_the_cost_and_buys_nothing_until_it_is_agreed(toy, home):
     result = run("selftest", "toy", typed="n", status=1)
-    assert "in toy/north, $1.0000 a node-hour, $0.25+ for 15 min" in result.stderr
+    assert "in toy/north, $1.0000 a node-hour, $0.25+ for 0.25 h" in result.stderr
     assert "up to $2.0000 an hour may be paid" in result.stderr
     assert "Add --yes" in run("selftest", "toy", typed="", status=2).stderr
     assert toy.attempts == [] and not (home / "selftests").exists()

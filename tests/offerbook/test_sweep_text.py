@@ -51,7 +51,7 @@ def test_a_sweep_on_many_machines_shows_the_commonest_and_sums_the_rest(job, cap
     print_plan(replace(plan, tasks=[*scattered, *plan.tasks[:10]]))
     rows = capsys.readouterr().out.partition("\n\n")[0].splitlines()[1:]
     assert [row.split()[1] for row in rows] == ["(10", "(1", "(1", "(1", "(27"]
-    assert " ".join(rows[-1].split()[5:16]) == "27 places 27 other offers 1 h 4.0000 to 30.00 27.00"
+    assert " ".join(rows[-1].split()[5:15]) == "27 places 27 other offers 1 4.0000 to 30.00 27.00"
 
 
 def test_saving_a_sweep_over_secrets_is_refused_as_they_would_become_one(job, tmp_path):
