@@ -29,8 +29,8 @@ as_of_option = click.option(
     "--as-of", metavar="DATE", help="Use the prices that were current then."
 )
 
-# A column is set to the right if every cell is a price, an age, a duration, a percentage or empty.
-_NUMERIC = re.compile(rf"[-+$]*[\d.,]+[%mhd+]?|( ?[\d,]+ (h|min|s))+|unknown|never|{UNDATED}|")
+# A column is set to the right if every cell is a price, an age, a percentage or empty.
+_NUMERIC = re.compile(rf"[-+$]*[\d.,]+[%mhd+]?|unknown|never|{UNDATED}|")
 # Control characters but tab and newline, and the marks that reverse the text after them.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -103,6 +103,8 @@ def price_age_text(offer: Offer) -> str:
 
 
 def cell_text(value: Any) -> str:
+    if type(value) is str:
+        return value
     if value is None:
         return ""
     if isinstance(value, float):
@@ -112,8 +114,8 @@ def cell_text(value: Any) -> str:
     return str(value)
 
 
-def _table_cell(value: Any) -> str:
-    return printable(cell_text(value)).replace("\n", " ").replace("\t", " ")
+def _on_one_line(text: str) -> str:
+    return printable(text).replace("\n", " ").replace("\t", " ")
 
 
 def _screen_width(text: str) -> int:
@@ -124,21 +126,21 @@ def _screen_width(text: str) -> int:
     return cell_len(text)
 
 
-def _aligned(column: Sequence[str]) -> list[str]:
-    """Pad a heading and the cells under it to one width."""
-    width = max(map(_screen_width, column))
-    is_numeric = all(map(_NUMERIC.fullmatch, column[1:]))
-    padded = []
-    for cell in column:
+def _aligned(column: Sequence[Any]) -> list[str]:
+    """Pad a heading and the cells under it to one width. Cells repeat, so each is done once."""
+    texts = list(map(cell_text, column))
+    cells = {text: _on_one_line(text) for text in set(texts)}
+    width = max(map(_screen_width, cells.values()))
+    is_numeric = all(_NUMERIC.fullmatch(cells[text]) for text in set(texts[1:]))
+    for text, cell in cells.items():
         padding = " " * (width - _screen_width(cell))
-        padded.append(padding + cell if is_numeric else cell + padding)
-    return padded
+        cells[text] = padding + cell if is_numeric else cell + padding
+    return [cells[text] for text in texts]
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     # Laid out here because a rich Table cuts cells to fit, and a cut price is a wrong price.
-    cells = [map(_table_cell, row) for row in (headings, *rows)]
-    columns = [_aligned(column) for column in zip(*cells, strict=True)]
+    columns = [_aligned(column) for column in zip(headings, *rows, strict=True)]
     heading, *lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
     click.secho(heading, bold=True)
     click.echo("".join(f"{line}\n" for line in lines), nl=False)

@@ -246,8 +246,9 @@ class Store:
 
         The records of those in `known`, which is by id, are not read again.
         """
-        recorded = set(self._recorded(cloud, known or {}))  # a copied folder repeats a record
-        found = sorted(recorded, key=lambda snapshot: snapshot.order)
+        # A copied folder repeats a record.
+        by_order = {snapshot.order: snapshot for snapshot in self._recorded(cloud, known or {})}
+        found = [by_order[order] for order in sorted(by_order)]
         # The staged pointer becomes the pointer, so reading them in this order misses neither.
         staged = self._read_record(cloud, self.staging_dir(cloud) / STAGED_POINTER_FILE)
         head = self.pointed_at(cloud)
