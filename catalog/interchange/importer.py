@@ -167,11 +167,13 @@ def _disagreements(cloud: str, offers: list[Offer], home: Home) -> Iterator[str]
     if own is None:
         return
     ours = _regional_prices(read_columns(own, _COMPARED))
-    regions = {machine.region for machine in ours}  # often far fewer than a catalog has
-    comparable = (offer for offer in offers if (offer.region or "") in regions)
+    regions = {region for _, region, _, _ in ours}  # often far fewer than a catalog has
+    comparable = (
+        offer for offer in offers if offer.market == "on_demand" and (offer.region or "") in regions
+    )
     theirs = _regional_prices(map(attrgetter(*_COMPARED), comparable))
-    shared = sorted(ours.keys() & theirs.keys())
-    far = [machine for machine in shared if abs(theirs[machine] / ours[machine] - 1) > FAR_APART]
+    shared = ours.keys() & theirs.keys()
+    far = sorted(_Machine(*key) for key in shared if abs(theirs[key] / ours[key] - 1) > FAR_APART)
     if not far:
         return
     # One example for each type, from the region where it is cheapest. The largest gaps come first.
@@ -189,11 +191,12 @@ def _disagreements(cloud: str, offers: list[Offer], home: Home) -> Iterator[str]
     )
 
 
-def _regional_prices(rows: Iterable[tuple[Any, ...]]) -> dict[_Machine, float]:
-    """Return each machine's lowest on-demand price in each region, from the _COMPARED columns."""
-    prices: dict[_Machine, float] = {}
+def _regional_prices(rows: Iterable[tuple[Any, ...]]) -> dict[tuple[Any, ...], float]:
+    """Return the lowest on-demand prices, from the _COMPARED columns, by a _Machine's fields."""
+    prices: dict[tuple[Any, ...], float] = {}
     for instance_type, region, accelerator, count, market, price in rows:
         if market == "on_demand" and price:
-            machine = _Machine(instance_type, region or "", accelerator or "", count or 0)
-            prices[machine] = min(price, prices.get(machine, price))
+            machine = instance_type, region or "", accelerator or "", count or 0
+            if prices.setdefault(machine, price) > price:
+                prices[machine] = price
     return prices
