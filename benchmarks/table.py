@@ -1,5 +1,6 @@
 """The table that ends a run: each figure against its target."""
 
+from statistics import median
 from typing import NamedTuple
 
 HEADINGS = ("Work", "Offerbook", "Baseline", "Measured", "By the clock", "Target", "Met")
@@ -23,16 +24,28 @@ def _times(ratio):
     return f"{ratio:,.0f}x" if ratio >= 100 else f"{ratio:.3g}x"
 
 
+def _ratios(runs, others):
+    """In CPU time and by the clock. Sides that took every turn together are compared turn by turn:
+    if the machine's speed changes, their medians can come from different spells."""
+    if len(runs) != len(others):
+        return runs.cpu / others.cpu, runs.wall / others.wall
+    turns = list(zip(runs, others, strict=True))
+    return (
+        median(one.cpu / other.cpu for one, other in turns),
+        median(one.wall / other.wall for one, other in turns),
+    )
+
+
 class Table(list[Row]):
     """Verdicts go by CPU time, which other load on the machine changes least."""
 
     def faster(self, work, ours, name, theirs, *, at_least):
-        ratio, by_clock = theirs.cpu / ours.cpu, theirs.wall / ours.wall
+        ratio, by_clock = _ratios(theirs, ours)
         cells = f"{_times(ratio)} as fast", _times(by_clock), f"at least {at_least}x"
         self._compare(work, ours, name, theirs, *cells, ratio >= at_least)
 
     def within(self, work, ours, name, theirs, *, at_most):
-        ratio, by_clock = ours.cpu / theirs.cpu, ours.wall / theirs.wall
+        ratio, by_clock = _ratios(ours, theirs)
         cells = f"{_times(ratio)} as long", _times(by_clock), f"at most {at_most}x"
         self._compare(work, ours, name, theirs, *cells, ratio <= at_most)
 

@@ -100,7 +100,7 @@ def test_a_large_price_list(benchmark, table, process, regional_file):
 
     for code in ("import fetchers.aws", "import pandas"):  # compiles their bytecode
         process(sys.executable, "-c", code)
-    ours, pandas = in_turns(benchmark, range(5), run(OURS), (run(PANDAS), 1))
+    ours, pandas = in_turns(benchmark, range(9), run(OURS), (run(PANDAS), 1))
     assert [int(timing.answers[0]["output"]) for timing in (ours, pandas)] == [3 * types, rows]
     work = "Parse a 500 MB AWS price list"
     table.faster(work, ours, "pandas", pandas, at_least=3)

@@ -43,6 +43,6 @@ def test_history_of_a_year(benchmark, table, process, command, homes):
             then = Catalog(year, as_of=point["observed_at"])
             [cheapest] = then.search("H100", cloud=cloud, sort="price_per_device", limit=1)
             assert cheapest.as_dict().items() <= point.items()
-    ours, short = in_turns(benchmark, range(9), history(year), (history(week), 1))
+    ours, short = in_turns(benchmark, range(21), history(year), (history(week), 1))
     work = f"`offerbook history H100`, a year of {len(CLOUDS) * SNAPSHOTS['year']:,} snapshots"
     table.within(work, ours, "one week", short, at_most=3)

@@ -34,7 +34,7 @@ def test_import_of_the_reference_catalog(
 
     for run in (our_import, bare_copy):  # which compiles the bytecode
         run("")
-    ours, floor = in_turns(benchmark, range(5), our_import, (bare_copy, 1))
+    ours, floor = in_turns(benchmark, range(9), our_import, (bare_copy, 1))
     imported = Catalog(tmp_path / "home")
     own = {cloud for cloud, held in imported.snapshots().items() if not held.is_starter}
     assert own == {file.stem for file in (tmp_path / "copy").iterdir()}
