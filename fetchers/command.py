@@ -1,5 +1,7 @@
 """`python -m fetchers.<cloud>`: the flags and the report that every fetcher shares."""
 
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
@@ -58,6 +60,7 @@ def main(fetcher_class: type[Fetcher], arguments: Sequence[str] | None = None) -
         with log_to_stderr() if offerbook_debug else nullcontext():
             sys.exit(_run(fetcher_class, flags))
 
+    atexit.register(gc.freeze)  # or Python would look through every imported object as it exits
     name = f"python -m fetchers.{fetcher_class.cloud}"
     taken = {spelling for flag in fetcher_class.flags for spelling in flag.opts}
     later = [flag for flag in _LATER_FLAGS if taken.isdisjoint(flag.opts)]
