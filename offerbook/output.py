@@ -87,16 +87,6 @@ def cost_text(known_part: float, is_whole: bool) -> str:
     return f"{dollars(known_part)}+" if known_part else "unknown"
 
 
-def duration_text(hours: float) -> str:
-    """Return text such as `25 h 7 min`, `3 h` or `40 s`."""
-    if 0 < hours < 1 / 60:
-        return f"{max(1, round(hours * 3600))} s"
-    whole_hours, minutes = divmod(round(hours * 60), 60)
-    if not minutes:
-        return f"{whole_hours:,} h"
-    return f"{whole_hours:,} h {minutes} min" if whole_hours else f"{minutes} min"
-
-
 def price_age_text(offer: Offer) -> str:
     """Return the age of the offer's price, such as `3h`, or `undated` if it came with no date."""
     return UNDATED if offer.undated else age_text(offer.observed_at)

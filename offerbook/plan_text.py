@@ -5,14 +5,7 @@ from collections.abc import Sequence
 import click
 
 from catalog.query.search import machines_text
-from offerbook.output import (
-    cost_text,
-    dollars,
-    money,
-    price_age_text,
-    print_table,
-    printable,
-)
+from offerbook.output import cost_text, dollars, money, price_age_text, print_table, printable
 from offerbook.plan_bill import PARTS, UNRECORDED_CLOUD, Bill, Line
 from offerbook.sweep_text import Batch, batches, by_sweep, group_label
 from optimizer import Placement, Plan, TaskPlan

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from catalog.errors import OfferbookError
-from catalog.facts.updating import OWN_RATES_ADVICE, is_from_dated_list
+from catalog.facts.updating import OWN_RATES_ADVICE, import_command, is_from_dated_list
 from catalog.paths import resolve_home
 from catalog.query.search import is_own_list
 from catalog.schema import STALE_AFTER_DAYS, Offer
@@ -77,7 +77,7 @@ def _update_commands(offers: Iterable[Offer]) -> str:
     refreshed_clouds, commands = [], []
     for offer in offers:
         if is_own_list(offer):
-            commands.append(f"offerbook import FILE --cloud {offer.cloud} --observed-at DATE")
+            commands.append(import_command(offer.cloud))
         else:
             refreshed_clouds.append(offer.cloud)
     if len(refreshed_clouds) > _CLOUDS_NAMED:

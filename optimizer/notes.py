@@ -7,7 +7,7 @@ from itertools import accumulate
 from catalog.facts.billing import terms_of
 from catalog.facts.endings import is_unverified
 from catalog.facts.quirks import quirk
-from catalog.facts.updating import OWN_RATES_ADVICE, is_from_dated_list
+from catalog.facts.updating import OWN_RATES_ADVICE, import_command, is_from_dated_list
 from catalog.query.search import is_own_list, machines_text
 from catalog.schema import Offer
 from catalog.times import age_text
@@ -298,4 +298,4 @@ def _update(offer: Offer) -> str:
     """The command that brings the offer's price up to date."""
     if not is_own_list(offer):
         return f"offerbook refresh {offer.cloud}"
-    return f"offerbook import FILE --cloud {offer.cloud} --observed-at DATE"
+    return import_command(offer.cloud)

@@ -102,16 +102,18 @@ class PricedTable:
         closed = set(self._pricer.clouds_ruled_out)
         return self.table.of_machines(one.cloud not in closed for one in self.table.machines)
 
+    @cached_property
+    def _is_repriced(self) -> Mask:
+        repriced = self._pricer.repriced
+        return self.table.of_machines(one.cloud in repriced for one in self.table.machines)
+
     def rows_of(self, machines: Mask) -> Rows:
         """Those within `max_hourly_cost`. Where the user has prices, the pricer applies it."""
         table, rows = self.table, self.table.rows_of(machines)
         cap = self._pricer.request.resources.max_hourly_cost
         if not cap:
             return rows
-        is_repriced = table.of_machines(
-            one.cloud in self._pricer.repriced for one in table.machines
-        )
-        return rows[(table.price[rows] <= cap) | is_repriced[table.machine_of[rows]]]
+        return rows[(table.price[rows] <= cap) | self._is_repriced[table.machine_of[rows]]]
 
     def shortlist(self, machines: Mask, workable: bool) -> Rows:
         key = np.packbits(machines).tobytes()

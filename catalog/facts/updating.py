@@ -13,3 +13,8 @@ def is_from_dated_list(offer: Offer) -> bool:
     from catalog.facts.providers import facts_of  # slow to load, and most queries can do without
 
     return offer.source == facts_of(offer.cloud).dated_list_source
+
+
+def import_command(cloud: str) -> str:
+    """The command that brings a user's own price list up to date."""
+    return f"offerbook import FILE --cloud {cloud} --observed-at DATE"

@@ -51,6 +51,16 @@ def folded(items: Sequence[Html], separator: str = "", shown: int = 5) -> Html:
     return joined([in_view, more])
 
 
+def duration_text(hours: float) -> str:
+    """Return text such as `25 h 7 min`, `3 h` or `40 s`."""
+    if 0 < hours < 1 / 60:
+        return f"{max(1, round(hours * 3600))} s"
+    whole_hours, minutes = divmod(round(hours * 60), 60)
+    if not minutes:
+        return f"{whole_hours:,} h"
+    return f"{whole_hours:,} h {minutes} min" if whole_hours else f"{minutes} min"
+
+
 def counted(count: int, noun: str) -> str:
     """Return text such as `1 task` or `1,200 tasks`."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

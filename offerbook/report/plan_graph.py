@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from rich.cells import chop_cells
 
-from offerbook.output import duration_text
 from offerbook.plan_bill import Bill
 from offerbook.plan_text import machine_text
-from offerbook.report.markup import Html, tag
+from offerbook.report.markup import Html, duration_text, tag
 from optimizer import Plan, TaskPlan
 
 _WIDTH = 208

@@ -7,11 +7,20 @@ from pathlib import Path
 
 from catalog import Offer
 from catalog.times import age_text, now
-from offerbook.output import UNDATED, duration_text
+from offerbook.output import UNDATED
 from offerbook.plan_bill import PARTS, Bill
 from offerbook.plan_text import machine_text, marked, price_text, total_text
 from offerbook.report import plan_costs
-from offerbook.report.markup import Html, counted, folded, joined, tag, with_code, write_page
+from offerbook.report.markup import (
+    Html,
+    counted,
+    duration_text,
+    folded,
+    joined,
+    tag,
+    with_code,
+    write_page,
+)
 from offerbook.report.plan_graph import task_graph
 from offerbook.report.plan_reasons import reasons
 from offerbook.report.plan_request import request

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from catalog.yaml_files import Model
-from offerbook.output import dollars, duration_text
-from offerbook.report.markup import Html, folded, joined, tag
+from offerbook.output import dollars
+from offerbook.report.markup import Html, duration_text, folded, joined, tag
 from offerbook.sweep_text import by_sweep, group_label
 from optimizer import Job, Plan, Resources, Task
 
